@@ -1,1 +1,9 @@
-//! x
+//! Runs model-written Python in a kernel-confined CPython, under WebAssembly policies.
+
+pub mod analysis;
+pub mod config;
+pub mod folders;
+pub mod json;
+pub mod outcome;
+pub mod text;
+pub mod tools;

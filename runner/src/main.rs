@@ -1,2 +1,3 @@
-//! x
-fn main(){}
+//! The `codeward` command.
+
+fn main() {}

@@ -1,0 +1,49 @@
+//! The runner's own folders. They hold native code and other runs' files, so each is private.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+/// Holds compiled policies, the worker's Python and font lists. Without a writable home, as in
+/// many containers, it is inside [`temporary`].
+pub fn cache() -> Result<PathBuf> {
+    let named = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = named("XDG_CACHE_HOME")
+        .or_else(|| named("LOCALAPPDATA"))
+        .or_else(|| Some(named("HOME")?.join(".cache")));
+    match base.map(|base| private(&base.join("codeward"))) {
+        Some(Ok(folder)) => Ok(folder),
+        _ => private(&temporary()?.join("cache")),
+    }
+}
+
+/// This user's folder under the system's temporary directory.
+pub fn temporary() -> Result<PathBuf> {
+    #[cfg(unix)]
+    let name = format!("codeward-{}", rustix::process::geteuid().as_raw());
+    #[cfg(not(unix))]
+    let name = "codeward";
+    private(&std::env::temp_dir().join(name))
+}
+
+/// Makes the folder if it is missing, and returns its real path.
+fn private(path: &Path) -> Result<PathBuf> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path).with_context(|| format!("cannot create {path:?}"))?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let found = fs::symlink_metadata(path)?;
+        let ours = found.uid() == rustix::process::geteuid().as_raw();
+        anyhow::ensure!(
+            found.is_dir() && ours && found.mode() & 0o077 == 0,
+            "{path:?} must be a folder that belongs to this user, with mode 700"
+        );
+        rustix::fs::access(path, rustix::fs::Access::WRITE_OK)
+            .with_context(|| format!("cannot write to {path:?}"))?;
+    }
+    Ok(fs::canonicalize(path)?)
+}

@@ -1,0 +1,5 @@
+//! The tools that code can call.
+
+mod spec;
+
+pub use spec::ToolSpec;

@@ -1,0 +1,22 @@
+//! A tool's declaration.
+
+use serde::{Deserialize, Serialize};
+
+use crate::json::Json;
+
+/// A tool as the model, the policies and the audit log see it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ToolSpec {
+    /// Any text. A Python identifier also becomes a function.
+    pub name: String,
+    /// For the model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// The JSON Schema that arguments must match.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_schema: Option<Json>,
+    /// Whether a person must agree first.
+    #[serde(default)]
+    pub requires_approval: bool,
+}
