@@ -1,6 +1,40 @@
 //! What the analysis knows about one piece of code.
 
+use std::sync::OnceLock;
+
 use serde::Serialize;
+
+use super::source::Positions;
+
+/// Code that parsed, and what it does.
+#[derive(Debug, Default)]
+pub struct Program {
+    /// Exactly the checked text; the worker compiles this.
+    pub source: String,
+    /// In source order.
+    pub facts: Vec<Fact>,
+    /// The final top-level statement, parentheses included, if it is an expression.
+    pub last_expression: Option<Span>,
+    /// Whether an unconditional top-level statement binds `result`.
+    pub assigns_result: bool,
+    /// False only if no `await` here can need a running event loop: neither this code nor an
+    /// earlier call of its session uses `asyncio` or imports from outside the standard library.
+    pub needs_event_loop: bool,
+    pub(super) tree: OnceLock<Vec<Node>>,
+    pub(super) positions: Positions,
+}
+
+impl Program {
+    /// The syntax tree in pre-order, built on first use.
+    pub fn tree(&self) -> &[Node] {
+        self.tree.get_or_init(Vec::new)
+    }
+
+    /// The line, and the column in characters, of a byte offset. Both count from 1.
+    pub fn position(&self, offset: u32) -> (u32, u32) {
+        self.positions.of(&self.source, offset)
+    }
+}
 
 /// Byte offsets into [`Program::source`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
