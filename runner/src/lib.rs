@@ -5,5 +5,6 @@ pub mod config;
 pub mod folders;
 pub mod json;
 pub mod outcome;
+pub mod telemetry;
 pub mod text;
 pub mod tools;

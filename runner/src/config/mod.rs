@@ -1,9 +1,18 @@
 //! The configuration: every key is optional, and an unknown key is an error.
 
+mod document;
+mod load;
+#[cfg(test)]
+mod tests;
+mod validate;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+
+pub use document::{Document, nearest};
+pub use validate::Invalid;
 
 /// Everything that a runner can be told.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
