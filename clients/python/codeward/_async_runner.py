@@ -1,0 +1,139 @@
+"""The runner for code that uses asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import Callable, Generator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ._async_connection import AsyncConnection
+from ._client import CANCELLED_BEFORE_START, Client, RunOptions, naming
+from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession
+from ._outcome import Description, Outcome, Verdict, record
+from ._tools import Tools
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class AsyncRunner(Client):
+    """`Runner` for asyncio. Cancelling the task that awaits a run cancels the run.
+
+    The tasks of one event loop may share it.
+    """
+
+    _connection: AsyncConnection | None = None
+    _end_process: Callable[[], object]
+    _greeting: asyncio.Future[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        await self._connect()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    @property
+    def pid(self) -> int | None:
+        """The runner's process id, while it has one."""
+        connection = self._connection
+        return connection.process.pid if connection and not connection.failure else None
+
+    async def run(self, code: str, **options: Unpack[RunOptions]) -> Outcome:
+        """Run `code` in a fresh worker. A failure or a denial is an outcome, not an exception."""
+        return await self._run(code, options, None)
+
+    async def check(
+        self, code: str, *, tools: Tools | None = None, labels: Mapping[str, str] | None = None
+    ) -> Verdict:
+        """Ask the policies about `code`, without running it."""
+        return Verdict(await self._request("check", self._check(code, tools, labels)))
+
+    async def describe(self, *, tools: Tools | None = None) -> Description:
+        """What to tell a model about `execute_code`, these tools and the rules in force."""
+        return record(Description, await self._request("describe", self._describe(tools)))
+
+    def session(self, **defaults: Unpack[RunOptions]) -> AsyncSession:
+        """A session, opened by `async with` or `await`. Keywords apply to each of its calls."""
+        return AsyncSession(self, defaults)
+
+    async def close(self) -> None:
+        """Cancel any runs and end the process."""
+        self._closed = True
+        connection, self._connection = self._connection, None
+        if connection and connection.loop is asyncio.get_running_loop():
+            await connection.close()
+        if connection:
+            self._end_process()
+
+    async def _run(self, code: str, options: RunOptions, session: str | None) -> Outcome:
+        members, host = self._execution(code, options, session)
+        cancel = options.get("cancel")
+        if cancel and cancel.cancelled:
+            return Outcome(dict(CANCELLED_BEFORE_START))
+        return Outcome(await self._request("execute", members, host, cancel))
+
+    async def _request(self, *request: Any) -> Any:
+        try:
+            return await (await self._connect()).request(*request)
+        except Undelivered:
+            return await (await self._connect()).request(*request)
+
+    async def _connect(self) -> AsyncConnection:
+        if self._closed:
+            raise CodewardError("the runner is closed")
+        connection = self._connection
+        if connection and connection.loop is not asyncio.get_running_loop():
+            if not connection.loop.is_closed():
+                raise CodewardError("this AsyncRunner is in use by another event loop")
+            self._end_process()
+            connection = None
+        if connection is None or connection.failure:
+            if connection:
+                self._end_process()
+            connection = self._connection = AsyncConnection(self._launch)
+            self._end_process = weakref.finalize(self, connection.abandon)
+            self._greeting = asyncio.ensure_future(_greet(connection))
+        if not connection.process.started and self._greeting:
+            # Other tasks may be waiting for the same start.
+            await asyncio.shield(self._greeting)
+        return connection
+
+
+async def _greet(connection: AsyncConnection) -> None:
+    await connection.request("describe", "")
+    connection.process.started = True
+
+
+class AsyncSession:
+    """One worker, kept across calls. Made by `AsyncRunner.session`."""
+
+    def __init__(self, runner: AsyncRunner, defaults: RunOptions) -> None:
+        self.id: str | None = None
+        self._runner = runner
+        self._defaults = defaults
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        if self.id is None:
+            self.id = (await self._runner._request("session.open", ""))["session"]
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def run(self, code: str, **options: Unpack[RunOptions]) -> Outcome:
+        """Run `code` with the variables and files that earlier calls left."""
+        if self.id is None:
+            raise UnknownSession("the session is not open: use `async with runner.session()`")
+        return await self._runner._run(code, self._defaults | options, self.id)
+
+    async def close(self) -> None:
+        """End the session, unless it has ended already."""
+        if self.id is not None and self._runner.pid:
+            with contextlib.suppress(UnknownSession, RunnerDied):
+                await (await self._runner._connect()).request("session.close", naming(self.id))

@@ -1,0 +1,110 @@
+"""What the sync and async runners share: their options, and how requests are worded."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypedDict
+
+from ._cancellation import Cancellation
+from ._errors import InvalidRequest
+from ._host import Approve, Host, OnOutput
+from ._options import Options, launch
+from ._protocol import encode
+from ._tools import Toolbox, Tools
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+CANCELLED_BEFORE_START = {
+    "status": "cancelled",
+    "stdout": "",
+    "stderr": "",
+    "stdout_truncated": False,
+    "stderr_truncated": False,
+    "findings": [],
+    "files": [],
+    "tool_calls": [],
+}
+
+
+class RunOptions(TypedDict, total=False):
+    """Keyword arguments of a run."""
+
+    tools: Tools | None
+    """Functions that the code may call, as a list or by name."""
+    approve: Approve | None
+    """Asked when approval is needed. Without it, or unless it returns True, the answer is no."""
+    on_output: OnOutput | None
+    """Given the stream's name and the text, as the code prints."""
+    timeout_seconds: float | None
+    """A shorter time limit than the configured one."""
+    labels: Mapping[str, str] | None
+    """Shown to the policies, and recorded in the audit log."""
+    cancel: Cancellation | None
+    """Stops the run from elsewhere."""
+
+
+_RUN_OPTIONS = frozenset(RunOptions.__annotations__)
+
+
+class Client:
+    """Options, and defaults for every run."""
+
+    def __init__(
+        self,
+        *,
+        tools: Tools | None = None,
+        approve: Approve | None = None,
+        on_output: OnOutput | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        self._launch = launch(options)
+        self._toolbox = self._last_toolbox = Toolbox().holding(tools or ())
+        self._approve = approve
+        self._on_output = on_output
+        self._closed = False
+        self._locks: dict[int, threading.Lock] = {}
+
+    def _toolbox_of(self, tools: Tools | None) -> Toolbox:
+        if tools is None:
+            return self._toolbox
+        toolbox = self._last_toolbox = self._last_toolbox.holding(tools)
+        return toolbox
+
+    def _execution(self, code: str, options: RunOptions, session: str | None) -> tuple[str, Host]:
+        """The parameters of `execute`, and who answers for the run."""
+        if not _RUN_OPTIONS.issuperset(options):
+            unknown = min(options.keys() - _RUN_OPTIONS)
+            raise TypeError(f"run() got an unexpected keyword argument {unknown!r}")
+        host = Host(
+            self._toolbox_of(options.get("tools")),
+            options.get("approve", self._approve),
+            options.get("on_output", self._on_output),
+        )
+        members = _program(code, host.toolbox, options.get("labels"))
+        if session is not None:
+            members += f",{naming(session)}"
+        if host.on_output:
+            members += ',"stream":true'
+        if (seconds := options.get("timeout_seconds")) is not None:
+            members += f',"timeout_seconds":{encode(seconds)}'
+        return members, host
+
+    def _check(self, code: str, tools: Tools | None, labels: Mapping[str, str] | None) -> str:
+        return _program(code, self._toolbox_of(tools), labels)
+
+    def _describe(self, tools: Tools | None) -> str:
+        return self._toolbox_of(tools).declarations.removeprefix(",")
+
+
+def naming(session: str) -> str:
+    """The parameter that names a session."""
+    return f'"session":{encode(session)}'
+
+
+def _program(code: str, toolbox: Toolbox, labels: Mapping[str, str] | None) -> str:
+    if not isinstance(code, str):
+        raise InvalidRequest(f"code must be a str, not {type(code).__name__}")
+    members = f'"code":{encode(code)}{toolbox.declarations}'
+    return f'{members},"labels":{encode(dict(labels))}' if labels else members

@@ -1,0 +1,37 @@
+"""Exceptions. Code that fails or is denied raises none of them: that is an `Outcome`."""
+
+
+class CodewardError(Exception):
+    """The runner could not answer."""
+
+
+class StartError(CodewardError):
+    """The runner is not installed, or refused its configuration."""
+
+
+class RunnerDied(CodewardError):
+    """The runner ended during a request, which may have had effects. The next one restarts it."""
+
+
+class InvalidRequest(CodewardError, ValueError):
+    """The request cannot be served as it stands, as when two tools share a name."""
+
+
+class UnknownSession(CodewardError):
+    """The session was closed, expired, or was lost with its worker or its runner."""
+
+
+class Busy(CodewardError):
+    """Too many runs are queued, or too many sessions are open."""
+
+
+class Unavailable(CodewardError):
+    """The runner is shutting down, has no worker, or cannot write its audit log."""
+
+
+class ToolError(Exception):
+    """Raise this in a tool to fail the call with a message that is meant for the code."""
+
+
+class Undelivered(RunnerDied):
+    """The runner ended without reading the request, so sending it again repeats nothing."""

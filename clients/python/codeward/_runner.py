@@ -1,0 +1,133 @@
+"""The runner for code that does not use asyncio."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from ._client import CANCELLED_BEFORE_START, Client, RunOptions, naming
+from ._connection import Connection
+from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession
+from ._outcome import Description, Outcome, Verdict, record
+from ._tools import Tools
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class Runner(Client):
+    """Runs code through a `codeward serve` process of its own. Threads may share it.
+
+    The process starts on entry or at first use, and again if it has died.
+    """
+
+    _connection: Connection | None = None
+    _end_process: Callable[[], object] | None = None
+
+    def __enter__(self) -> Self:
+        self._connect()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int | None:
+        """The runner's process id, while it has one."""
+        connection = self._connection
+        return connection.process.pid if connection and not connection.failure else None
+
+    def run(self, code: str, **options: Unpack[RunOptions]) -> Outcome:
+        """Run `code` in a fresh worker. A failure or a denial is an outcome, not an exception."""
+        return self._run(code, options, None)
+
+    def check(
+        self, code: str, *, tools: Tools | None = None, labels: Mapping[str, str] | None = None
+    ) -> Verdict:
+        """Ask the policies about `code`, without running it."""
+        return Verdict(self._request("check", self._check(code, tools, labels)))
+
+    def describe(self, *, tools: Tools | None = None) -> Description:
+        """What to tell a model about `execute_code`, these tools and the rules in force."""
+        return record(Description, self._request("describe", self._describe(tools)))
+
+    def session(self, **defaults: Unpack[RunOptions]) -> Session:
+        """Open a session, whose calls share variables and files. Keywords apply to each call."""
+        return Session(self, self._request("session.open", "")["session"], defaults)
+
+    def close(self) -> None:
+        """Cancel any runs and end the process."""
+        with self._starting():
+            self._closed = True
+        if self._end_process:
+            self._end_process()
+
+    def _starting(self) -> threading.Lock:
+        # One lock for each process: a fork may copy the parent's while another thread holds it.
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def _run(self, code: str, options: RunOptions, session: str | None) -> Outcome:
+        members, host = self._execution(code, options, session)
+        cancel = options.get("cancel")
+        if cancel and cancel.cancelled:
+            return Outcome(dict(CANCELLED_BEFORE_START))
+        # Only a guess, which chooses the thread that reads first.
+        expect_asks = bool(host.toolbox.by_name) and "await" in code
+        return Outcome(self._request("execute", members, host, cancel, expect_asks))
+
+    def _request(self, *request: Any) -> Any:
+        try:
+            return self._connect().request(*request)
+        except Undelivered:
+            return self._connect().request(*request)
+
+    def _connect(self) -> Connection:
+        connection = self._connection
+        if connection and not connection.failure and connection.process.owner == os.getpid():
+            return connection
+        with self._starting():
+            if self._closed:
+                raise CodewardError("the runner is closed")
+            if self._connection is connection or not self._connection:
+                if self._end_process:
+                    self._end_process()
+                self._connection = None
+                fresh = Connection(self._launch)
+                self._end_process = weakref.finalize(self, fresh.close)
+                try:
+                    fresh.request("describe", "")
+                except BaseException:
+                    self._end_process()
+                    raise
+                fresh.process.started = True
+                self._connection = fresh
+            return self._connection
+
+
+class Session:
+    """One worker, kept across calls. Made by `Runner.session`."""
+
+    def __init__(self, runner: Runner, identifier: str, defaults: RunOptions) -> None:
+        self.id = identifier
+        self._runner = runner
+        self._defaults = defaults
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def run(self, code: str, **options: Unpack[RunOptions]) -> Outcome:
+        """Run `code` with the variables and files that earlier calls left."""
+        return self._runner._run(code, self._defaults | options, self.id)
+
+    def close(self) -> None:
+        """End the session, unless it has ended already."""
+        if self._runner.pid:
+            with contextlib.suppress(UnknownSession, RunnerDied):
+                self._runner._connect().request("session.close", naming(self.id))
