@@ -5,6 +5,7 @@ pub mod config;
 pub mod folders;
 pub mod json;
 pub mod outcome;
+pub mod policy;
 pub mod telemetry;
 pub mod text;
 pub mod tools;

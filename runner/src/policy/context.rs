@@ -1,0 +1,40 @@
+//! What policies know about a run, beside its code.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::tools::ToolSpec;
+
+/// What a run is given, and who asked for it. Holds no secrets, so it can be logged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Context {
+    /// The registered tools.
+    pub tools: Arc<[ToolSpec]>,
+    /// The host files and folders that code may use.
+    pub mounts: Vec<MountInfo>,
+    /// The names of the configured environment variables.
+    pub variables: Vec<String>,
+    /// What the caller attached to the run.
+    pub labels: BTreeMap<String, String>,
+    /// The name of the token that the run came with.
+    pub caller: Option<String>,
+}
+
+/// A mount, as the code sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MountInfo {
+    /// Where code finds it.
+    pub path: String,
+    /// Whether code may change it.
+    #[serde(default)]
+    pub writable: bool,
+}
+
+impl Context {
+    pub(super) fn tool(&self, name: &str) -> Option<&ToolSpec> {
+        self.tools.iter().find(|tool| tool.name == name)
+    }
+}

@@ -1,0 +1,41 @@
+//! The ways in which a policy, and not the code, can fail.
+
+use wasmtime::Trap;
+
+/// Why a policy gave no usable answer. Each reads on from "the policy".
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(super) enum Fault {
+    #[error("ran out of time (it loops, or does too much work for one decision)")]
+    Time,
+    #[error("ran out of memory (the limit is {} MiB)", super::wasm::MEMORY_BYTES >> 20)]
+    Memory,
+    #[error("trapped: {0}")]
+    Trap(String),
+    #[error("called `{0}`, which policies are not granted")]
+    Forbidden(String),
+    #[error("rejected its settings: {0}")]
+    Settings(String),
+    #[error("gave a bad answer: {0}")]
+    BadAnswer(String),
+    #[error(
+        "asked for earlier calls whose arguments, past {} MiB in all, were not kept",
+        super::history::KEPT_BYTES >> 20
+    )]
+    Forgotten,
+    #[error("could not be started: {0}")]
+    Unavailable(String),
+}
+
+impl From<wasmtime::Error> for Fault {
+    fn from(error: wasmtime::Error) -> Self {
+        if let Some(fault) = error.downcast_ref::<Fault>() {
+            return fault.clone();
+        }
+        match error.downcast_ref::<Trap>() {
+            Some(Trap::OutOfFuel) => Self::Time,
+            Some(trap) => Self::Trap(trap.to_string().replace("wasm trap: ", "")),
+            // What is left is the canonical ABI's: bad text, a wild pointer, or too much data.
+            None => Self::BadAnswer(error.root_cause().to_string()),
+        }
+    }
+}

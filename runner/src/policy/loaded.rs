@@ -1,0 +1,260 @@
+//! One policy: a component with its settings, and instances of it made ahead of demand.
+
+use std::borrow::Cow;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::fault::Fault;
+use super::opinion::{account, shortened};
+use super::wasm::{Allowance, Compiled, Instance, Lane, Subject, types};
+use super::{BUILTIN_NAMES, FAULT_RULE, OMITTED_RULE, Opinion, builtin};
+use crate::config::{Mode, PolicyConfig};
+
+const MAX_COMPONENT_BYTES: u64 = 256 << 20;
+const MAX_INSTRUCTION_BYTES: usize = 16 << 10;
+
+/// A loaded policy, as configured and as it describes itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct PolicyInfo {
+    /// Its name in the configuration.
+    pub name: String,
+    /// The component's digest, in hexadecimal.
+    pub sha256: String,
+    /// Whether its decisions count.
+    pub mode: Mode,
+    /// The name that it gives itself.
+    pub package: String,
+    /// The version that it gives itself.
+    pub version: String,
+    /// What it can object to.
+    pub rules: Vec<Rule>,
+    /// The rules in force, for a model.
+    pub instructions: String,
+    /// Its file; `None` if it is built in.
+    pub component: Option<PathBuf>,
+    /// Whether it judges code.
+    pub validates: bool,
+    /// Whether it decides about runs and tool calls.
+    pub approves: bool,
+}
+
+/// Something that a policy can object to.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Rule {
+    /// As in findings.
+    pub id: String,
+    /// One line for people.
+    pub summary: String,
+}
+
+pub(super) struct Policy {
+    pub info: PolicyInfo,
+    compiled: Arc<Compiled>,
+    settings: String,
+    /// Whether an instance is quick enough to make on a thread that serves other runs.
+    starts_briefly: bool,
+    stock: Mutex<Stock>,
+}
+
+#[derive(Default)]
+struct Stock {
+    /// Configured, and never asked anything.
+    fresh: Vec<Instance>,
+    /// Asked once, and waiting to be dropped off the reply's path.
+    used: Vec<Instance>,
+}
+
+impl Policy {
+    pub fn load(name: &str, config: &PolicyConfig) -> Result<Self> {
+        let (bytes, origin) = match &config.component {
+            Some(path) => (Cow::Owned(read(path)?), path.display().to_string()),
+            None => (builtin_named(name)?.into(), "the built-in component".into()),
+        };
+        let sha256: String = Sha256::digest(&bytes).iter().map(|b| format!("{b:02x}")).collect();
+        if let Some(pin) = &config.sha256 {
+            ensure!(
+                pin.eq_ignore_ascii_case(&sha256),
+                "{origin} does not match its `sha256` pin: its digest is {sha256}, not {pin}"
+            );
+        }
+        let compiled = Compiled::new(&bytes, &sha256).context(origin)?;
+        let info = PolicyInfo {
+            name: name.into(),
+            sha256,
+            mode: config.mode,
+            component: config.component.clone(),
+            validates: compiled.validates(),
+            approves: compiled.approves(),
+            ..PolicyInfo::default()
+        };
+        Self::configure(info, Arc::new(compiled), &config.settings)
+    }
+
+    pub fn with_settings(&self, settings: &toml::Table) -> Result<Self> {
+        Self::configure(self.info.clone(), self.compiled.clone(), settings)
+    }
+
+    /// Has the policy accept its settings and describe itself.
+    fn configure(info: PolicyInfo, compiled: Arc<Compiled>, table: &toml::Table) -> Result<Self> {
+        let settings = settings_json(table)?;
+        let brief = compiled.start(Lane::Pooled, &settings, Allowance::BRIEF);
+        let starts_briefly = brief.is_ok();
+        let mut policy = Self { info, compiled, settings, starts_briefly, stock: Mutex::default() };
+        let (description, printed) =
+            policy.in_full(brief.ok(), Allowance::full(0), Instance::describe);
+        let description =
+            description.map_err(|fault| anyhow!(shortened(account(&fault, &printed))));
+        policy.adopt(description?)?;
+        Ok(policy)
+    }
+
+    fn adopt(&mut self, description: types::Description) -> Result<()> {
+        let mut ids = rustc_hash::FxHashSet::from_iter([FAULT_RULE, OMITTED_RULE]);
+        for types::Rule { id, .. } in &description.rules {
+            let plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+            ensure!(
+                (1..=64).contains(&id.len()) && id.chars().all(plain),
+                "the rule id {:?} must be 1 to 64 letters, digits, `-`, `_`, `.` or `/`",
+                shortened(id.clone())
+            );
+            ensure!(ids.insert(id), "the rule id {id:?} is declared twice, or is the runner's own");
+        }
+        ensure!(
+            description.instructions.len() <= MAX_INSTRUCTION_BYTES,
+            "its instructions are longer than {MAX_INSTRUCTION_BYTES} bytes"
+        );
+        let rule = |rule: types::Rule| Rule { id: rule.id, summary: shortened(rule.summary) };
+        self.info.rules = description.rules.into_iter().map(rule).collect();
+        self.info.package = shortened(description.name);
+        self.info.version = shortened(description.version);
+        self.info.instructions = description.instructions;
+        Ok(())
+    }
+
+    /// Decides within about a millisecond, or gives up. Policies are pure, so asking again with
+    /// [`decide`](Self::decide) gives the answer that waiting would have.
+    pub fn decide_briefly(&self, subject: &Arc<Subject>) -> Option<Opinion> {
+        let start = Instant::now();
+        let mut instance = self.take_fresh().or_else(|| self.start_briefly())?;
+        let answer = instance.ask(subject, Allowance::BRIEF);
+        if matches!(answer, Err(Fault::Time | Fault::Memory)) {
+            return None;
+        }
+        let printed = instance.printed();
+        self.discard(instance);
+        Some(Opinion::new(&self.info, subject, answer, printed, start.elapsed()))
+    }
+
+    pub fn decide(&self, subject: &Arc<Subject>) -> Opinion {
+        let start = Instant::now();
+        let allowance = Allowance::full(subject.size());
+        let ask = |instance: &mut Instance, allowance| instance.ask(subject, allowance);
+        let (answer, printed) = self.in_full(self.take_fresh(), allowance, ask);
+        Opinion::new(&self.info, subject, answer, printed, start.elapsed())
+    }
+
+    /// Does `work` in a slot of the pool if it fits there, and otherwise in memory of its own.
+    fn in_full<T>(
+        &self,
+        fresh: Option<Instance>,
+        allowance: Allowance,
+        work: impl Fn(&mut Instance, Allowance) -> Result<T, Fault>,
+    ) -> (Result<T, Fault>, String) {
+        let start = |lane| self.compiled.start(lane, &self.settings, Allowance::full(0));
+        let finish = |started: Result<Instance, (Fault, String)>| match started {
+            Ok(mut instance) => (work(&mut instance, allowance), instance.printed()),
+            Err((fault, printed)) => (Err(fault), printed),
+        };
+        match finish(fresh.map_or_else(|| start(Lane::Pooled), Ok)) {
+            (Err(Fault::Memory | Fault::Unavailable(_)), _) => finish(start(Lane::Roomy)),
+            settled => settled,
+        }
+    }
+
+    pub fn replenish(&self) {
+        let (used, ready) = {
+            let mut stock = self.stock();
+            (std::mem::take(&mut stock.used), stock.fresh.len())
+        };
+        // Dropped first, so that the new instances get the same slots, which are still warm.
+        drop(used);
+        for _ in ready..self.asked_in_a_run() {
+            let fresh = self.start_briefly();
+            self.stock().fresh.extend(fresh);
+        }
+    }
+
+    fn asked_in_a_run(&self) -> usize {
+        usize::from(self.info.validates) + usize::from(self.info.approves)
+    }
+
+    fn take_fresh(&self) -> Option<Instance> {
+        self.stock().fresh.pop()
+    }
+
+    fn start_briefly(&self) -> Option<Instance> {
+        let start = || self.compiled.start(Lane::Pooled, &self.settings, Allowance::BRIEF).ok();
+        self.starts_briefly.then(start).flatten()
+    }
+
+    fn discard(&self, instance: Instance) {
+        let mut stock = self.stock();
+        if stock.used.len() < self.asked_in_a_run() {
+            stock.used.push(instance);
+        }
+    }
+
+    fn stock(&self) -> MutexGuard<'_, Stock> {
+        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn builtin_named(name: &str) -> Result<&'static [u8]> {
+    builtin::component(name).with_context(|| {
+        format!("it needs a `component`; the built-in policies are {}", BUILTIN_NAMES.join(", "))
+    })
+}
+
+/// Read once, so that the bytes that are hashed are the bytes that run.
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let read = || {
+        // Opening a pipe would wait for a writer.
+        let found = std::fs::metadata(path)?;
+        ensure!(found.is_file(), "it is not a file");
+        ensure!(found.len() <= MAX_COMPONENT_BYTES, "it is over {} MiB", MAX_COMPONENT_BYTES >> 20);
+        let mut bytes = Vec::with_capacity(found.len() as usize);
+        std::fs::File::open(path)?.take(MAX_COMPONENT_BYTES).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Each key has a line of its own, so that a JSON reader's line number names the setting.
+fn settings_json(settings: &toml::Table) -> Result<String> {
+    let members = settings.iter().map(|(key, value)| {
+        let value = json_of(value).with_context(|| format!("the setting `{key}`"))?;
+        Ok(format!("\n{}:{value}", serde_json::Value::from(key.as_str())))
+    });
+    Ok(format!("{{{}\n}}", members.collect::<Result<Vec<_>>>()?.join(",")))
+}
+
+/// A TOML value as JSON. Dates and times become strings.
+pub fn json_of(value: &toml::Value) -> Result<serde_json::Value> {
+    use toml::Value;
+    Ok(match value {
+        Value::Float(number) if !number.is_finite() => bail!("JSON cannot hold {number}"),
+        Value::Datetime(moment) => moment.to_string().into(),
+        Value::Array(items) => items.iter().map(json_of).collect::<Result<_>>()?,
+        Value::Table(table) => {
+            let members = table.iter().map(|(key, value)| Ok((key.as_str(), json_of(value)?)));
+            members.collect::<Result<_>>()?
+        }
+        scalar => serde_json::to_value(scalar)?,
+    })
+}

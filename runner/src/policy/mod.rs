@@ -1,0 +1,23 @@
+//! Policies: WebAssembly components that judge code, runs and tool calls. No rule lives here.
+//!
+//! A [`PolicySet`] asks each of its policies and keeps the strictest answer. Every decision gets a
+//! fresh instance with bounded work and memory and nothing of the host, so the same question
+//! always has the same answer. A policy that fails denies, with the rule [`FAULT_RULE`].
+
+mod builtin;
+mod context;
+mod fault;
+mod history;
+mod loaded;
+mod opinion;
+mod ruling;
+mod set;
+mod wasm;
+
+pub use builtin::BUILTIN_NAMES;
+pub use context::{Context, MountInfo};
+pub use history::{Call, CallHistory};
+pub use loaded::{PolicyInfo, Rule};
+pub use opinion::{FAULT_RULE, OMITTED_RULE, Opinion};
+pub use ruling::{Decision, Ruling};
+pub use set::PolicySet;

@@ -1,0 +1,104 @@
+//! The approvers' opinions, combined: the strictest wins.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Opinion;
+use crate::outcome::Finding;
+
+/// What may happen to a run or a call, from the most lenient to the strictest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decision {
+    /// It goes ahead.
+    #[default]
+    Allow,
+    /// A person decides.
+    Ask,
+    /// It is refused.
+    Deny,
+}
+
+impl Decision {
+    /// The name that JSON and cases use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        }
+    }
+}
+
+/// The approvers' joint answer about a run or a call.
+#[derive(Clone, Debug, Default)]
+pub struct Ruling {
+    /// The strictest enforced decision.
+    pub decision: Decision,
+    /// Why, for the person who is asked or for the code that is refused. Empty if allowed.
+    pub reason: String,
+    /// Denials, and what monitored policies would have done.
+    pub findings: Vec<Finding>,
+    /// The enforced rules that ask.
+    pub questions: Vec<Finding>,
+    /// For a run: each approver that watches or covers a tool, with those lists sorted.
+    interests: Arc<[Opinion]>,
+}
+
+impl Ruling {
+    pub(super) fn combine(opinions: Vec<Opinion>) -> Self {
+        let mut ruling = Self::default();
+        let mut interests = Vec::new();
+        for mut opinion in opinions {
+            let mut findings = std::mem::take(&mut opinion.findings);
+            match (opinion.enforced, opinion.decision) {
+                (true, Decision::Ask) => ruling.questions.append(&mut findings),
+                (false, Decision::Ask) => {
+                    findings.iter_mut().for_each(|note| note.message.insert_str(0, "would ask: "));
+                }
+                _ => {}
+            }
+            ruling.findings.append(&mut findings);
+            if opinion.enforced {
+                ruling.decision = ruling.decision.max(opinion.decision);
+            }
+            // Only a question that is really put to a person can settle anything.
+            if !opinion.enforced || opinion.decision != Decision::Ask {
+                opinion.covers.clear();
+            }
+            if !opinion.watches.is_empty() || !opinion.covers.is_empty() {
+                opinion.watches.sort_unstable();
+                opinion.covers.sort_unstable();
+                interests.push(opinion);
+            }
+        }
+        let causes = match ruling.decision {
+            Decision::Deny => &ruling.findings,
+            _ => &ruling.questions,
+        };
+        let causes = causes.iter().filter(|cause| cause.enforced);
+        ruling.reason = causes.map(|cause| &*cause.message).collect::<Vec<_>>().join("; ");
+        if !interests.is_empty() {
+            ruling.interests = interests.into();
+        }
+        ruling
+    }
+
+    /// Whether any approver wants to see this run's calls. If none does, it needs no history.
+    pub fn reviews_calls(&self) -> bool {
+        self.interests.iter().any(|opinion| !opinion.watches.is_empty())
+    }
+
+    pub(super) fn is_watched(&self, tool: &str, policy: &str) -> bool {
+        self.interests.iter().any(|by| by.policy == policy && holds(&by.watches, tool))
+    }
+
+    pub(super) fn covers(&self, tool: &str) -> bool {
+        self.interests.iter().any(|by| holds(&by.covers, tool))
+    }
+}
+
+fn holds(sorted: &[String], tool: &str) -> bool {
+    sorted.binary_search_by(|name| name.as_str().cmp(tool)).is_ok()
+}

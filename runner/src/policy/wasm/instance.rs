@@ -1,0 +1,152 @@
+//! One instance of a policy, good for one question.
+
+use std::sync::Arc;
+
+use wasmtime::Store;
+use wasmtime::component::Resource;
+
+use super::bindings::exports::codeward::policy::{approver, setup, validator};
+use super::compiled::Linked;
+use super::host::State;
+use super::{Lane, MEMORY_BYTES, Question, Subject, types};
+use crate::policy::Decision;
+use crate::policy::fault::Fault;
+
+/// The most that a policy can hand to the host at once.
+const ANSWER_BYTES: usize = 4 << 20;
+
+/// How much work and memory one call into a policy may take.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    fuel: u64,
+    memory_bytes: usize,
+}
+
+impl Allowance {
+    /// Under a millisecond.
+    pub const BRIEF: Self = Self { fuel: 1_500_000, memory_bytes: 2 << 20 };
+
+    /// The limit past which a policy is at fault. It grows with the input, so that a policy whose
+    /// cost is linear, even one in Python, never meets it.
+    pub fn full(input_bytes: usize) -> Self {
+        let fuel = 1_000_000_000 + 20_000 * input_bytes.min(1 << 20) as u64;
+        Self { fuel, memory_bytes: MEMORY_BYTES }
+    }
+}
+
+/// What a policy said, as yet unchecked.
+#[derive(Default)]
+pub struct Answer {
+    pub decision: Decision,
+    pub findings: Vec<types::Finding>,
+    pub watches: Vec<String>,
+    pub covers: Vec<String>,
+}
+
+pub struct Instance {
+    store: Store<State>,
+    lane: Lane,
+    exports: Exports,
+}
+
+struct Exports {
+    setup: setup::Guest,
+    validator: Option<validator::Guest>,
+    approver: Option<approver::Guest>,
+}
+
+impl Instance {
+    /// Instantiates and configures. A failure comes with what the policy printed.
+    pub(super) fn start(
+        linked: &Linked,
+        settings: &str,
+        allowance: Allowance,
+    ) -> Result<Self, (Fault, String)> {
+        let mut store = Store::new(linked.pre.engine(), State::default());
+        store.limiter(|state| state);
+        store.set_hostcall_fuel(ANSWER_BYTES);
+        let mut start = || {
+            grant(&mut store, linked.lane, allowance)?;
+            let exports = instantiate(linked, &mut store).map_err(|error| match error.into() {
+                Fault::BadAnswer(cause) => Fault::Unavailable(cause),
+                fault => fault,
+            })?;
+            exports.setup.call_configure(&mut store, settings)?.map_err(Fault::Settings)?;
+            Ok(exports)
+        };
+        match start() {
+            Ok(exports) => Ok(Self { store, lane: linked.lane, exports }),
+            Err(fault) => Err((fault, printed(&store))),
+        }
+    }
+
+    pub fn describe(&mut self, allowance: Allowance) -> Result<types::Description, Fault> {
+        grant(&mut self.store, self.lane, allowance)?;
+        Ok(self.exports.setup.call_describe(&mut self.store)?)
+    }
+
+    pub fn ask(&mut self, subject: &Arc<Subject>, allowance: Allowance) -> Result<Answer, Fault> {
+        grant(&mut self.store, self.lane, allowance)?;
+        self.store.data_mut().subject = Some(subject.clone());
+        let answer = self.call(&subject.question);
+        self.store.data_mut().subject = None;
+        answer
+    }
+
+    pub fn printed(&self) -> String {
+        printed(&self.store)
+    }
+
+    fn call(&mut self, question: &Question) -> Result<Answer, Fault> {
+        let store = &mut self.store;
+        // An instance sees one program and at most one request, so their handles carry nothing.
+        let program = Resource::new_borrow(0);
+        Ok(match (question, &self.exports.validator, &self.exports.approver) {
+            (Question::Code, Some(validator), _) => {
+                let findings = validator.call_validate(store, program)?;
+                let decision = if findings.is_empty() { Decision::Allow } else { Decision::Deny };
+                Answer { decision, findings, ..Answer::default() }
+            }
+            (Question::Run, _, Some(approver)) => {
+                let run = approver.call_approve_run(store, program)?;
+                Answer { watches: run.watches, covers: run.covers, ..run.decision.into() }
+            }
+            (Question::Call(..), _, Some(approver)) => {
+                approver.call_approve_call(store, program, Resource::new_borrow(0))?.into()
+            }
+            _ => return Err(Fault::BadAnswer("it does not export that interface".into())),
+        })
+    }
+}
+
+fn instantiate(linked: &Linked, store: &mut Store<State>) -> wasmtime::Result<Exports> {
+    let instance = linked.pre.instantiate(&mut *store)?;
+    let (validator, approver) = (linked.validator.as_ref(), linked.approver.as_ref());
+    Ok(Exports {
+        setup: linked.setup.load(&mut *store, &instance)?,
+        validator: validator.map(|found| found.load(&mut *store, &instance)).transpose()?,
+        approver: approver.map(|found| found.load(&mut *store, &instance)).transpose()?,
+    })
+}
+
+fn grant(store: &mut Store<State>, lane: Lane, allowance: Allowance) -> Result<(), Fault> {
+    let state = store.data_mut();
+    state.credit = allowance.fuel;
+    state.memory_limit = allowance.memory_bytes.min(lane.memory_bytes());
+    Ok(store.set_fuel(allowance.fuel)?)
+}
+
+fn printed(store: &Store<State>) -> String {
+    String::from_utf8_lossy(&store.data().printed).into_owned()
+}
+
+impl From<types::Decision> for Answer {
+    fn from(decision: types::Decision) -> Self {
+        let (decision, findings) = match decision {
+            types::Decision::Allow => (Decision::Allow, Vec::new()),
+            types::Decision::Ask(finding) => (Decision::Ask, vec![finding]),
+            types::Decision::Deny(finding) => (Decision::Deny, vec![finding]),
+        };
+        Self { decision, findings, ..Self::default() }
+    }
+}

@@ -1,0 +1,23 @@
+//! Everything that touches wasmtime.
+
+mod cache;
+mod compiled;
+mod engines;
+mod host;
+mod instance;
+mod subject;
+mod wasi;
+
+pub(super) use bindings::codeward::policy::types;
+pub(super) use compiled::Compiled;
+pub(super) use engines::{Lane, MEMORY_BYTES};
+pub(super) use instance::{Allowance, Answer, Instance};
+pub(super) use subject::{Question, Subject};
+
+mod bindings {
+    wasmtime::component::bindgen!({
+        path: "../wit",
+        world: "policy",
+        imports: { default: trappable },
+    });
+}
