@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# Sourced from the repository's root. Each function installs only what is missing.
+
+PATH=$PATH:/usr/sbin
+
+cargo_target_folder() {
+  cargo metadata --no-deps --format-version 1 |
+    python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])'
+}
+
+# need_program PROGRAM DEBIAN_PACKAGE...: installs as root, and otherwise says how.
+need_program() {
+  command -v "$1" >/dev/null && return
+  if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+    echo "$1 is missing. On Debian or Ubuntu: sudo apt-get install ${*:2}" >&2
+    return 1
+  fi
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${@:2}"
+}
+
+need_rust_target() {
+  [[ -d $(rustc --print target-libdir --target "$1") ]] || rustup target add "$1"
+}
+
+# need_environment FOLDER PYTHON PIP_ARGUMENT...: a virtual environment, made again when the
+# requirements change.
+need_environment() {
+  local wanted
+  wanted="$PWD $* $(cat tests/requirements.* | cksum)"
+  [[ -x $1/bin/python && $(cat "$1/installed" 2>/dev/null) == "$wanted" ]] && return
+  "$2" -m venv --clear "$1"
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check "${@:3}"
+  echo "$wanted" >"$1/installed"
+}
+
+set_up_tests() {
+  if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+    echo "The tests need python3 to be 3.11 or later." >&2
+    return 1
+  fi
+  need_rust_target wasm32-wasip2
+  need_environment .venv python3 --requirement tests/requirements.txt
+  PATH=$PWD/.venv/bin:$PATH
+  need_program nginx nginx || echo "The test of two replicas cannot run without it." >&2
+}
