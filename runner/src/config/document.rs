@@ -18,7 +18,7 @@ const MAX_BYTES: u64 = 16 << 20;
 /// The text of a TOML file, and the name by which errors call it.
 pub struct Document<'a> {
     path: &'a Path,
-    text: String,
+    pub(super) text: String,
 }
 
 impl<'a> Document<'a> {

@@ -16,17 +16,28 @@ impl Config {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let document = Document::read(path)?;
-        let mut config: Self = document.parse()?;
         let file = absolute(path)?;
-        let folder = match file.parent() {
+        match file.parent() {
             Some(folder) if !is_stream(&file) => {
-                config.file = Some(file.clone());
-                folder.to_owned()
+                let config = Self::parse(&document, folder)?;
+                Ok(Self { file: Some(file), text: document.text, ..config })
             }
-            _ => std::env::current_dir().context("cannot find the working directory")?,
-        };
+            _ => Self::parse(&document, &absolute(".").context("no working directory")?),
+        }
+    }
+
+    /// What the file alone said, without flags or an embedding program's changes.
+    pub(crate) fn as_written(&self) -> Self {
+        let parse =
+            |file: &PathBuf| Self::parse(&Document::new(file, &self.text), file.parent()?).ok();
+        let written = self.file.as_ref().and_then(parse).unwrap_or_default();
+        Self { file: self.file.clone(), text: self.text.clone(), ..written }
+    }
+
+    fn parse(document: &Document, folder: &Path) -> Result<Self> {
+        let mut config: Self = document.parse()?;
         config.forget_empty_values();
-        config.anchor_paths(&folder);
+        config.anchor_paths(folder);
         config.validate().map_err(|invalid| document.blame(&invalid))?;
         Ok(config)
     }

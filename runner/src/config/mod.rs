@@ -21,6 +21,9 @@ pub struct Config {
     /// The file that this was read from.
     #[serde(skip)]
     pub file: Option<PathBuf>,
+    /// That file's text, against which a reload judges later versions.
+    #[serde(skip)]
+    pub text: String,
     /// The interpreter; `python3` on `PATH` if absent.
     pub python: Option<PathBuf>,
     /// Modules imported once, ahead of all runs.
@@ -189,4 +192,6 @@ pub struct Audit {
     pub path: Option<PathBuf>,
     /// Fields of tool arguments whose values are not recorded.
     pub mask: Vec<String>,
+    /// Waits for the disk after each line, so that a power cut loses none.
+    pub sync: bool,
 }

@@ -9,7 +9,8 @@ fn load(text: &str) -> (tempfile::TempDir, anyhow::Result<Config>) {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("codeward.toml");
     fs::write(&file, text).unwrap();
-    let config = Config::load(file).map(|config| Config { file: None, ..config });
+    let config =
+        Config::load(file).map(|config| Config { file: None, text: String::new(), ..config });
     (folder, config)
 }
 

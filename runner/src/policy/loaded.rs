@@ -8,7 +8,6 @@ use std::time::Instant;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 use super::fault::Fault;
 use super::opinion::{account, shortened};
@@ -26,6 +25,8 @@ pub struct PolicyInfo {
     pub name: String,
     /// The component's digest, in hexadecimal.
     pub sha256: String,
+    /// The digest of its settings, as they are handed to it.
+    pub settings_sha256: String,
     /// Whether its decisions count.
     pub mode: Mode,
     /// The name that it gives itself.
@@ -76,7 +77,7 @@ impl Policy {
             Some(path) => (Cow::Owned(read(path)?), path.display().to_string()),
             None => (builtin_named(name)?.into(), "the built-in component".into()),
         };
-        let sha256: String = Sha256::digest(&bytes).iter().map(|b| format!("{b:02x}")).collect();
+        let sha256 = crate::digest::sha256(&bytes);
         if let Some(pin) = &config.sha256 {
             ensure!(
                 pin.eq_ignore_ascii_case(&sha256),
@@ -103,6 +104,7 @@ impl Policy {
     /// Has the policy accept its settings and describe itself.
     fn configure(info: PolicyInfo, compiled: Arc<Compiled>, table: &toml::Table) -> Result<Self> {
         let settings = settings_json(table)?;
+        let info = PolicyInfo { settings_sha256: crate::digest::sha256(&settings), ..info };
         let brief = compiled.start(Lane::Pooled, &settings, Allowance::BRIEF);
         let starts_briefly = brief.is_ok();
         let mut policy = Self { info, compiled, settings, starts_briefly, stock: Mutex::default() };

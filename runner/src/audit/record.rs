@@ -1,0 +1,205 @@
+//! The log's lines. Old logs must stay readable: add fields with defaults, and change none.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Mode;
+use crate::json::Json;
+use crate::outcome::{Finding, Status};
+use crate::policy::{Context, Decision, PolicyInfo, Ruling};
+
+/// The format that this release writes.
+pub const VERSION: u32 = 1;
+
+/// What every line starts with.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Header<'a> {
+    /// The format.
+    pub version: u32,
+    /// `run` or `tool_call`.
+    pub kind: &'a str,
+}
+
+/// A `run` line: all that it takes to decide the run again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RunRecord {
+    /// Random, and shared with the run's `tool_call` lines.
+    pub id: String,
+    /// When it was received, in RFC 3339.
+    pub time: String,
+    /// How it ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<Status>,
+    /// As it was sent.
+    pub code: String,
+    /// The code or a label is not exactly what the policies saw.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub masked: bool,
+    /// What the run was given, and who asked.
+    pub context: Arc<Context>,
+    /// The session that it was a call of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<SessionRecord>,
+    /// The set that judged it.
+    pub policies: Vec<PolicyRecord>,
+    /// What the policies found.
+    pub findings: Vec<Finding>,
+    /// Absent if the code did not get past the validators.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<ApprovalRecord>,
+    /// Whether the code was handed to a worker.
+    pub started: bool,
+    /// In the order made.
+    pub tool_calls: Vec<CallRecord>,
+    /// New and changed files.
+    pub files: Vec<FileRecord>,
+    /// Why it did not end well. The message is left out: it may hold anything that the code saw.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<ErrorRecord>,
+    /// From receipt to outcome.
+    pub seconds: f64,
+}
+
+/// A `tool_call` line, written before the call is made.
+#[derive(Serialize)]
+pub(super) struct CallAhead<'a> {
+    pub run: &'a str,
+    pub index: usize,
+    pub time: String,
+    pub name: &'a str,
+    pub arguments: &'a Json,
+    pub approval: Option<&'a ApprovalRecord>,
+    /// On a run's first such line, since a crash would leave no `run` line to hold the code.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_so_far: Option<RunRecord>,
+}
+
+/// A run's place in its session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SessionRecord {
+    /// The session.
+    pub id: String,
+    /// How many of its runs had started before this one.
+    pub earlier_runs: usize,
+}
+
+/// Exactly which policy judged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicyRecord {
+    /// Its name in the configuration.
+    pub name: String,
+    /// The component's digest.
+    pub sha256: String,
+    /// The digest of its settings.
+    pub settings_sha256: String,
+    /// Whether its decisions counted.
+    pub mode: Mode,
+}
+
+/// What the approvers decided about a run or a call, and what a person answered.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApprovalRecord {
+    /// The strictest enforced decision.
+    pub decision: Decision,
+    /// The rules behind it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<RuleRecord>,
+    /// As the person or the code was told.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The answer, if the question was put.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved: Option<bool>,
+}
+
+/// A rule of a policy.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RuleRecord {
+    /// The policy's name in the configuration.
+    pub policy: String,
+    /// The rule's id.
+    pub rule: String,
+}
+
+/// A tool call within a `run` line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallRecord {
+    /// The tool.
+    pub name: String,
+    /// Absent once the run's arguments pass 32 MiB; the `tool_call` line still has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<Json>,
+    /// The arguments are not exactly what the policies saw.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub masked: bool,
+    /// Absent if the call failed before it reached the approvers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<ApprovalRecord>,
+    /// How it ended.
+    pub status: Status,
+    /// The index of the first call that saw it ended. Those before saw it pending.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_before: Option<usize>,
+}
+
+/// A returned file, without its content.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileRecord {
+    /// As in the outcome.
+    pub path: String,
+    /// In bytes.
+    pub size: u64,
+}
+
+/// The kind and place of a failure.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ErrorRecord {
+    /// The exception's class, or the runner's name for the cause.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// From 1.
+    pub line: Option<u32>,
+}
+
+fn is_false(value: &bool) -> bool {
+    !value
+}
+
+impl From<&PolicyInfo> for PolicyRecord {
+    fn from(policy: &PolicyInfo) -> Self {
+        Self {
+            name: policy.name.clone(),
+            sha256: policy.sha256.clone(),
+            settings_sha256: policy.settings_sha256.clone(),
+            mode: policy.mode,
+        }
+    }
+}
+
+impl From<&Finding> for RuleRecord {
+    fn from(finding: &Finding) -> Self {
+        Self { policy: finding.policy.clone(), rule: finding.rule.clone() }
+    }
+}
+
+/// The findings that made a ruling what it is.
+pub fn causes(ruling: &Ruling) -> impl Iterator<Item = &Finding> {
+    let all = if ruling.decision == Decision::Deny { &ruling.findings } else { &ruling.questions };
+    all.iter().filter(|finding| finding.enforced)
+}
+
+pub(super) fn line(kind: &str, body: &impl Serialize) -> Vec<u8> {
+    #[derive(Serialize)]
+    struct Line<'a, T> {
+        #[serde(flatten)]
+        header: Header<'a>,
+        #[serde(flatten)]
+        body: T,
+    }
+    let mut line = Vec::with_capacity(2048);
+    serde_json::to_writer(&mut line, &Line { header: Header { version: VERSION, kind }, body })
+        .expect("records have a JSON form");
+    line.push(b'\n');
+    line
+}
