@@ -54,6 +54,7 @@ impl Config {
         self.python.iter_mut().for_each(|python| anchor_program(python, folder));
         self.audit.path.iter_mut().for_each(|path| anchor(path, folder));
         self.mounts.iter_mut().for_each(|mount| anchor(&mut mount.host, folder));
+        self.http.token_files().for_each(|file| anchor(file, folder));
         let components = self.policies.values_mut().flat_map(|policy| &mut policy.component);
         components.for_each(|component| anchor(component, folder));
     }

@@ -1,9 +1,12 @@
 //! The configuration: every key is optional, and an unknown key is an error.
 
 mod document;
+mod http;
 mod load;
+mod secret;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -12,6 +15,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use document::{Document, nearest};
+pub use http::{Http, Token};
+pub use tools::{CommandTool, Header, HttpRule, HttpTool, McpTools, Selection, Tools};
 pub use validate::Invalid;
 
 /// Everything that a runner can be told.
@@ -44,6 +49,10 @@ pub struct Config {
     pub policies: BTreeMap<String, PolicyConfig>,
     /// The audit log.
     pub audit: Audit,
+    /// Tools that the runner itself provides.
+    pub tools: Tools,
+    /// Serving MCP over HTTP.
+    pub http: Http,
 }
 
 /// A tier of confinement.

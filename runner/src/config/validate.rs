@@ -78,6 +78,8 @@ impl Config {
         }
         self.env.validate(&Key::new("env"))?;
         self.limits.validate(&Key::new("limits"))?;
+        self.tools.validate(&Key::new("tools"))?;
+        self.http.validate(&Key::new("http"))?;
         for (index, mount) in self.mounts.iter().enumerate() {
             let host = Key::new("mounts").index(index).name("host");
             host.require(!mount.host.as_os_str().is_empty(), "must name a file or folder")?;

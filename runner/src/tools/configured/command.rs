@@ -1,0 +1,71 @@
+//! A tool that is a program: one process for each call, JSON in and JSON out.
+
+use anyhow::Result;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::Semaphore;
+
+use super::process::{Pipes, Program, quoting};
+use super::{Bounds, parse_json, start_folder};
+use crate::config::{CommandTool, Config};
+use crate::json::Json;
+use crate::tools::ToolSpec;
+
+pub struct Command {
+    program: Program,
+    bounds: Bounds,
+    slots: Semaphore,
+}
+
+pub fn declare(name: &str, declared: &CommandTool, config: &Config) -> Result<(ToolSpec, Command)> {
+    let folder = start_folder(config, &declared.working_directory);
+    let command = Command {
+        program: Program::new(&declared.argv, &declared.env, folder)?,
+        bounds: Bounds::new(declared.timeout_seconds, declared.output_bytes),
+        slots: Semaphore::new(declared.concurrent_calls),
+    };
+    let spec = ToolSpec {
+        name: name.into(),
+        description: declared.description.clone(),
+        input_schema: declared.input_schema.as_ref().map(Json::of),
+        requires_approval: declared.requires_approval,
+    };
+    Ok((spec, command))
+}
+
+impl Command {
+    pub async fn call(&self, arguments: Json) -> Result<Json, String> {
+        let _slot = self.slots.acquire().await;
+        self.bounds.in_time(self.run(arguments)).await
+    }
+
+    async fn run(&self, arguments: Json) -> Result<Json, String> {
+        let (mut process, Pipes { mut stdin, stdout, stderr }) = self.program.spawn()?;
+        let feed = async move {
+            // A program that needs no arguments may exit without reading them.
+            let _ = stdin.write_all(format!("{}\n", arguments.as_str()).as_bytes()).await;
+            Ok(())
+        };
+        let collect = async {
+            let mut answer = Vec::new();
+            let mut stdout = stdout.take((self.bounds.output_bytes as u64).saturating_add(1));
+            match stdout.read_to_end(&mut answer).await {
+                Ok(size) if size > self.bounds.output_bytes => Err(self.bounds.too_large()),
+                Ok(_) => Ok(answer),
+                Err(error) => Err(format!("cannot read the command's answer: {error}")),
+            }
+        };
+        let last_words = async { Ok(self.program.last_words(stderr).await) };
+        let ((), answer, last_words, status) =
+            tokio::try_join!(feed, collect, last_words, process.wait())?;
+        if !status.success() {
+            return Err(quoting(format!("the command failed ({status})"), &last_words));
+        }
+        if answer.trim_ascii().is_empty() {
+            return Err(quoting(
+                "the command printed nothing, which is not JSON".into(),
+                &last_words,
+            ));
+        }
+        parse_json(&answer).map_err(|error| format!("the command's answer is {error}"))
+    }
+}

@@ -1,0 +1,153 @@
+//! An MCP server over time: it is started again when it has died or is stuck.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rmcp::ServiceError;
+use rmcp::model::{CallToolRequestParams, CallToolResult, Tool};
+use tokio::sync::Mutex;
+
+use super::connection::{Connection, Endpoint};
+use crate::tools::configured::{Bounds, web};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+pub struct Server {
+    name: String,
+    pub endpoint: Endpoint,
+    bounds: Bounds,
+    start: Bounds,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    connection: Option<Arc<Connection>>,
+    failure: Option<FailedStart>,
+}
+
+struct FailedStart {
+    message: String,
+    at: Instant,
+    pause: Duration,
+}
+
+impl Server {
+    pub fn new(name: &str, endpoint: Endpoint, bounds: Bounds, start: Bounds) -> Self {
+        Self { name: name.into(), endpoint, bounds, start, state: Arc::default() }
+    }
+
+    /// Every page of the server's tools.
+    pub async fn list(self: &Arc<Self>) -> Result<Vec<Tool>, String> {
+        let connection = self.connection().await?;
+        match self.start.in_time(async { Ok(connection.service.list_all_tools().await) }).await? {
+            Ok(tools) => Ok(tools),
+            Err(error) => Err(self.explain(error, &connection).await),
+        }
+    }
+
+    /// A call that fails is never sent again: the server may have acted on it.
+    pub async fn call(
+        self: &Arc<Self>,
+        call: CallToolRequestParams,
+    ) -> Result<CallToolResult, String> {
+        let calling = async {
+            let connection = self.connection().await?;
+            let mut abandoned = CheckIfAbandoned(Some(self));
+            let answer = connection.service.call_tool(call).await;
+            abandoned.0 = None;
+            match answer {
+                Ok(result) => Ok(result),
+                Err(error) => Err(self.explain(error, &connection).await),
+            }
+        };
+        self.bounds.in_time(calling).await
+    }
+
+    pub async fn stop(&self) {
+        let connection = self.state.lock().await.connection.take();
+        if let Some(connection) = connection.and_then(Arc::into_inner) {
+            connection.close().await;
+        }
+    }
+
+    async fn connection(self: &Arc<Self>) -> Result<Arc<Connection>, String> {
+        let mut state = self.state.clone().lock_owned().await;
+        if let Some(open) = state.connection.as_ref().filter(|open| !open.is_closed()) {
+            return Ok(open.clone());
+        }
+        if let Some(failure) = state.failure.as_ref().filter(|last| last.at.elapsed() < last.pause)
+        {
+            return Err(failure.message.clone());
+        }
+        // In a task of its own, since starting may take longer than any one call will wait.
+        let server = self.clone();
+        let starting = tokio::spawn(async move { server.connect(&mut state).await });
+        starting.await.map_err(|error| error.to_string())?
+    }
+
+    async fn connect(&self, state: &mut State) -> Result<Arc<Connection>, String> {
+        if state.connection.take().is_some() {
+            tracing::warn!(server = self.name, "an MCP server went away; connecting again");
+        }
+        let last_failure = state.failure.take();
+        match self.start.in_time(self.endpoint.connect(self.bounds.output_bytes)).await {
+            Ok(connection) => Ok(state.connection.insert(Arc::new(connection)).clone()),
+            Err(cause) => {
+                let message = self.blame(&format!("cannot be reached: {cause}"));
+                let pause = last_failure.map_or(FIRST_PAUSE, |l| LONGEST_PAUSE.min(l.pause * 2));
+                let failure = FailedStart { message: message.clone(), at: Instant::now(), pause };
+                state.failure = Some(failure);
+                Err(message)
+            }
+        }
+    }
+
+    async fn explain(&self, error: ServiceError, connection: &Connection) -> String {
+        let cause = match error {
+            ServiceError::ResponseTooLarge { .. } => return self.bounds.too_large(),
+            ServiceError::McpError(error) => error.message.into_owned(),
+            ServiceError::TransportClosed => {
+                connection.ending().await.unwrap_or_else(|| "the connection closed".into())
+            }
+            ServiceError::TransportSend(error) => match connection.ending().await {
+                Some(ending) => ending,
+                None => web::explain(anyhow::Error::from_boxed(error.error)),
+            },
+            other => other.to_string(),
+        };
+        self.blame(&format!("failed: {cause}"))
+    }
+
+    fn blame(&self, what: &str) -> String {
+        let mut message = format!("the MCP server {:?} {what}", self.name);
+        if let Endpoint::Http { url, .. } = &self.endpoint {
+            // Some hosted servers carry their key in the URL.
+            message = message.replace(url.as_str(), &url.origin().ascii_serialization());
+        }
+        self.endpoint.secrets().mask_text(message)
+    }
+}
+
+/// After a call that timed out or was cancelled, replaces a server that no longer answers at all.
+/// One that does answer keeps its state, and other runs' calls.
+struct CheckIfAbandoned<'a>(Option<&'a Arc<Server>>);
+
+impl Drop for CheckIfAbandoned<'_> {
+    fn drop(&mut self) {
+        let (Some(server), Ok(runtime)) = (self.0, tokio::runtime::Handle::try_current()) else {
+            return;
+        };
+        let server = server.clone();
+        runtime.spawn(async move {
+            let mut state = server.state.lock().await;
+            if let Some(connection) = &state.connection
+                && connection.is_stuck().await
+            {
+                tracing::warn!(server = server.name, "an MCP server is stuck; ending it");
+                state.connection = None;
+            }
+        });
+    }
+}
