@@ -13,3 +13,4 @@ mod stamp;
 pub mod telemetry;
 pub mod text;
 pub mod tools;
+pub mod workbench;

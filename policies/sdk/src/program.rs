@@ -55,10 +55,12 @@ impl<'a> Program<'a> {
         imports.filter(move |fact| is_within(fact.name, module))
     }
 
-    /// Where the code names a tool. Code can also compute a tool's name, so only an
+    /// Where the code names a tool, or calls one whose name it computes. Only an
     /// [`Approver`](crate::Approver) is sure to see every call.
     pub fn tool_uses(&self, tool: &str) -> impl Iterator<Item = &'static Fact> {
-        self.facts().iter().filter(move |fact| fact.kind == "tool" && fact.name == tool)
+        self.facts()
+            .iter()
+            .filter(move |fact| fact.kind == "tool" && [tool, "*"].contains(&fact.name))
     }
 
     /// Every node of the syntax tree, in pre-order.

@@ -1,6 +1,7 @@
 //! The command line: thin front doors over the library.
 
 mod options;
+mod policy;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -34,6 +35,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write, build, test and explain policies
+    Policy(policy::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(codeward completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -41,8 +44,8 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
-    let _ = &options;
     let ended = match command {
+        Command::Policy(args) => policy::run(args, &options),
         Command::Completions { shell } => completions(shell),
     };
     ended.unwrap_or_else(|error| {

@@ -25,6 +25,7 @@ pub struct Context {
 
 /// A mount, as the code sees it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct MountInfo {
     /// Where code finds it.
     pub path: String,

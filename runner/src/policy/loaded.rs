@@ -1,8 +1,6 @@
 //! One policy: a component with its settings, and instances of it made ahead of demand.
 
-use std::borrow::Cow;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
@@ -12,10 +10,9 @@ use serde::Serialize;
 use super::fault::Fault;
 use super::opinion::{account, shortened};
 use super::wasm::{Allowance, Compiled, Instance, Lane, Subject, types};
-use super::{BUILTIN_NAMES, FAULT_RULE, OMITTED_RULE, Opinion, builtin};
-use crate::config::{Mode, PolicyConfig};
+use super::{Component, FAULT_RULE, OMITTED_RULE, Opinion};
+use crate::config::Mode;
 
-const MAX_COMPONENT_BYTES: u64 = 256 << 20;
 const MAX_INSTRUCTION_BYTES: usize = 16 << 10;
 
 /// A loaded policy, as configured and as it describes itself.
@@ -72,39 +69,12 @@ struct Stock {
 }
 
 impl Policy {
-    pub fn load(name: &str, config: &PolicyConfig) -> Result<Self> {
-        let (bytes, origin) = match &config.component {
-            Some(path) => (Cow::Owned(read(path)?), path.display().to_string()),
-            None => (builtin_named(name)?.into(), "the built-in component".into()),
-        };
-        let sha256 = crate::digest::sha256(&bytes);
-        if let Some(pin) = &config.sha256 {
-            ensure!(
-                pin.eq_ignore_ascii_case(&sha256),
-                "{origin} does not match its `sha256` pin: its digest is {sha256}, not {pin}"
-            );
-        }
-        let compiled = Compiled::new(&bytes, &sha256).context(origin)?;
-        let info = PolicyInfo {
-            name: name.into(),
-            sha256,
-            mode: config.mode,
-            component: config.component.clone(),
-            validates: compiled.validates(),
-            approves: compiled.approves(),
-            ..PolicyInfo::default()
-        };
-        Self::configure(info, Arc::new(compiled), &config.settings)
-    }
-
-    pub fn with_settings(&self, settings: &toml::Table) -> Result<Self> {
-        Self::configure(self.info.clone(), self.compiled.clone(), settings)
-    }
-
     /// Has the policy accept its settings and describe itself.
-    fn configure(info: PolicyInfo, compiled: Arc<Compiled>, table: &toml::Table) -> Result<Self> {
+    pub fn configure(component: &Component, table: &toml::Table) -> Result<Self> {
         let settings = settings_json(table)?;
-        let info = PolicyInfo { settings_sha256: crate::digest::sha256(&settings), ..info };
+        let settings_sha256 = crate::digest::sha256(&settings);
+        let info = PolicyInfo { settings_sha256, ..component.info.clone() };
+        let compiled = component.compiled.clone();
         let brief = compiled.start(Lane::Pooled, &settings, Allowance::BRIEF);
         let starts_briefly = brief.is_ok();
         let mut policy = Self { info, compiled, settings, starts_briefly, stock: Mutex::default() };
@@ -215,26 +185,6 @@ impl Policy {
     fn stock(&self) -> MutexGuard<'_, Stock> {
         self.stock.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-fn builtin_named(name: &str) -> Result<&'static [u8]> {
-    builtin::component(name).with_context(|| {
-        format!("it needs a `component`; the built-in policies are {}", BUILTIN_NAMES.join(", "))
-    })
-}
-
-/// Read once, so that the bytes that are hashed are the bytes that run.
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let read = || {
-        // Opening a pipe would wait for a writer.
-        let found = std::fs::metadata(path)?;
-        ensure!(found.is_file(), "it is not a file");
-        ensure!(found.len() <= MAX_COMPONENT_BYTES, "it is over {} MiB", MAX_COMPONENT_BYTES >> 20);
-        let mut bytes = Vec::with_capacity(found.len() as usize);
-        std::fs::File::open(path)?.take(MAX_COMPONENT_BYTES).read_to_end(&mut bytes)?;
-        Ok(bytes)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Each key has a line of its own, so that a JSON reader's line number names the setting.

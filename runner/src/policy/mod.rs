@@ -5,6 +5,7 @@
 //! always has the same answer. A policy that fails denies, with the rule [`FAULT_RULE`].
 
 mod builtin;
+mod component;
 mod context;
 mod fault;
 mod history;
@@ -15,8 +16,10 @@ mod set;
 mod wasm;
 
 pub use builtin::BUILTIN_NAMES;
+pub use component::Component;
 pub use context::{Context, MountInfo};
 pub use history::{Call, CallHistory};
+pub(crate) use loaded::json_of;
 pub use loaded::{PolicyInfo, Rule};
 pub use opinion::{FAULT_RULE, OMITTED_RULE, Opinion};
 pub use ruling::{Decision, Ruling};

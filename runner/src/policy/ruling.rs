@@ -42,6 +42,8 @@ pub struct Ruling {
     pub findings: Vec<Finding>,
     /// The enforced rules that ask.
     pub questions: Vec<Finding>,
+    /// What the approvers wrote to standard output and error, for their authors.
+    pub printed: String,
     /// For a run: each approver that watches or covers a tool, with those lists sorted.
     interests: Arc<[Opinion]>,
 }
@@ -52,6 +54,7 @@ impl Ruling {
         let mut interests = Vec::new();
         for mut opinion in opinions {
             let mut findings = std::mem::take(&mut opinion.findings);
+            ruling.printed += &std::mem::take(&mut opinion.printed);
             match (opinion.enforced, opinion.decision) {
                 (true, Decision::Ask) => ruling.questions.append(&mut findings),
                 (false, Decision::Ask) => {

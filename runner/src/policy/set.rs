@@ -10,7 +10,9 @@ use tokio::sync::Semaphore;
 use super::fault::Fault;
 use super::loaded::Policy;
 use super::wasm::{Question, Subject};
-use super::{BUILTIN_NAMES, Call, CallHistory, Context, Decision, Opinion, PolicyInfo, Ruling};
+use super::{
+    BUILTIN_NAMES, Call, CallHistory, Component, Context, Decision, Opinion, PolicyInfo, Ruling,
+};
 use crate::analysis::Program;
 use crate::config::{Mode, PolicyConfig};
 use crate::outcome::Finding;
@@ -40,24 +42,21 @@ impl PolicySet {
         let builtins = BUILTIN_NAMES.map(|name| (name, configured.get(name).unwrap_or(&default)));
         let others = configured.iter().map(|(name, config)| (name.as_str(), config));
         let others = others.filter(|(name, _)| !BUILTIN_NAMES.contains(name));
-        Self::load_only(builtins.into_iter().chain(others))
-    }
-
-    /// Loads just these policies.
-    pub fn load_only<'a>(
-        entries: impl IntoIterator<Item = (&'a str, &'a PolicyConfig)>,
-    ) -> Result<Self> {
-        let wanted = entries.into_iter().filter(|(_, config)| config.mode != Mode::Off);
+        let wanted =
+            builtins.into_iter().chain(others).filter(|(_, config)| config.mode != Mode::Off);
         let loaded = wanted.map(|(name, config)| {
-            Policy::load(name, config).map(Arc::new).with_context(|| format!("policy `{name}`"))
+            let component = Component::load(name, config);
+            let policy = component.and_then(|found| Policy::configure(&found, &config.settings));
+            policy.map(Arc::new).with_context(|| format!("policy `{name}`"))
         });
         Ok(Self { policies: loaded.collect::<Result<_>>()? })
     }
 
-    /// The same components with other settings, without reading or compiling them again.
-    pub fn with_settings(&self, settings: &toml::Table) -> Result<Self> {
-        let changed = self.policies.iter().map(|policy| policy.with_settings(settings));
-        Ok(Self { policies: changed.map(|policy| policy.map(Arc::new)).collect::<Result<_>>()? })
+    /// One policy on its own, as its cases test it.
+    pub fn of(component: &Component, settings: &toml::Table) -> Result<Self> {
+        let policy = Policy::configure(component, settings);
+        let policy = policy.with_context(|| format!("policy `{}`", component.info.name))?;
+        Ok(Self { policies: vec![Arc::new(policy)] })
     }
 
     /// The policies, in the order asked.

@@ -1,0 +1,211 @@
+//! `codeward policy explain`.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context as _, Result};
+use codeward::analysis::{Fact, Program, analyse};
+use codeward::config::{Access, Config};
+use codeward::policy::{Context, Decision, MountInfo, Opinion, PolicySet};
+use codeward::text::visible;
+use codeward::tools::ToolSpec;
+use serde_json::json;
+
+use crate::cli::Options;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  codeward policy explain script.py --config codeward.toml
+  codeward policy explain -c 'while True: pass' --tree
+
+Runs nothing. Exits with 0 whatever the verdict, and with 1 if the code does not parse.")]
+pub struct Args {
+    /// The program, or - for standard input
+    #[arg(required_unless_present = "code")]
+    file: Option<PathBuf>,
+    /// The program's text
+    #[arg(short, long, conflicts_with = "file", allow_hyphen_values = true)]
+    code: Option<String>,
+    /// Also show the syntax tree
+    #[arg(long)]
+    tree: bool,
+    /// Decide as if this tool were registered
+    #[arg(long, value_name = "NAME")]
+    tool: Vec<String>,
+    /// Decide as if the caller had attached this label
+    #[arg(long, value_name = "K=V")]
+    label: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
+    let config = options.config()?;
+    let code = match (&args.code, args.file.as_deref()) {
+        (Some(code), _) => code.clone(),
+        (_, Some(path)) if path != "-" => std::fs::read_to_string(path)
+            .with_context(|| format!("cannot read {}", path.display()))?,
+        _ => std::io::read_to_string(std::io::stdin()).context("cannot read standard input")?,
+    };
+    let context = Arc::new(context(&args, &config)?);
+    let policies = PolicySet::load(&config.policies)?;
+    let tools: Vec<&str> = context.tools.iter().map(|tool| tool.name.as_str()).collect();
+    let start = Instant::now();
+    let program = match analyse(&code, &tools, None) {
+        Ok(program) => Arc::new(program),
+        Err(error) if args.json => {
+            writeln!(std::io::stdout(), "{}", json!({ "verdict": "error", "error": error }))?;
+            return Ok(ExitCode::FAILURE);
+        }
+        Err(error) => {
+            write!(std::io::stderr(), "{}", visible(&error.traceback))?;
+            return Ok(ExitCode::FAILURE);
+        }
+    };
+    let analysis_time = start.elapsed();
+    // As in a server, which makes instances ahead of demand.
+    policies.replenish();
+    let [validators, approvers] = policies.opinions(&program, &context);
+    let roles = validators.iter().map(|opinion| ("validator", opinion));
+    let opinions: Vec<_> = roles.chain(approvers.iter().map(|it| ("approver", it))).collect();
+    let enforced = opinions.iter().filter(|(_, opinion)| opinion.enforced);
+    let verdict = enforced.map(|(_, opinion)| opinion.decision).max().unwrap_or_default();
+
+    let text = if args.json {
+        as_json(&program, args.tree, &opinions, verdict).to_string()
+    } else {
+        let mut text = format!("Facts (analysed in {analysis_time:.0?})\n");
+        show_facts(&mut text, &program)?;
+        if args.tree {
+            show_tree(&mut text, &program)?;
+        }
+        show_opinions(&mut text, &opinions)?;
+        visible(&format!("{text}\nVerdict: {}", verdict.as_str())).into_owned()
+    };
+    writeln!(std::io::stdout(), "{text}")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn context(args: &Args, config: &Config) -> Result<Context> {
+    let tool = |name: &String| ToolSpec { name: name.clone(), ..ToolSpec::default() };
+    let label = |text: &String| {
+        let (key, value) = text.split_once('=').context("a label is written KEY=VALUE")?;
+        Ok((key.into(), value.into()))
+    };
+    let mounts = config.mounts.iter().map(|mount| MountInfo {
+        path: mount.path.clone(),
+        writable: mount.access == Access::ReadWrite,
+    });
+    Ok(Context {
+        tools: args.tool.iter().map(tool).collect(),
+        mounts: mounts.collect(),
+        variables: config.env.set.keys().chain(&config.env.pass).cloned().collect(),
+        labels: args.label.iter().map(label).collect::<Result<_>>()?,
+        caller: None,
+    })
+}
+
+fn as_json(
+    program: &Program,
+    with_tree: bool,
+    opinions: &[(&str, &Opinion)],
+    verdict: Decision,
+) -> serde_json::Value {
+    let facts = program.facts.iter().map(|fact| {
+        let (mut value, (line, column)) = (json!(fact), program.position(fact.span.start));
+        (value["line"], value["column"]) = (line.into(), column.into());
+        value
+    });
+    let policies = opinions.iter().map(|(role, opinion)| {
+        json!({
+            "policy": opinion.policy,
+            "role": role,
+            "verdict": opinion.decision,
+            "enforced": opinion.enforced,
+            "seconds": opinion.elapsed.as_secs_f64(),
+            "findings": opinion.findings,
+            "printed": opinion.printed,
+        })
+    });
+    let (facts, policies) = (Vec::from_iter(facts), Vec::from_iter(policies));
+    let mut whole = json!({ "verdict": verdict, "facts": facts, "policies": policies });
+    if with_tree {
+        whole["tree"] = json!(program.tree());
+    }
+    whole
+}
+
+fn place(program: &Program, offset: u32) -> String {
+    let (line, column) = program.position(offset);
+    format!("{line:>4}:{column:<3}")
+}
+
+fn show_facts(out: &mut String, program: &Program) -> std::fmt::Result {
+    for Fact { kind, name, usage, span, via, arguments, detail } in &program.facts {
+        write!(out, "{} {kind:<9} {usage:<6} {name}", place(program, span.start))?;
+        if !arguments.is_empty() {
+            let shown = arguments.iter().map(|argument| {
+                let value = argument.literal.as_deref().unwrap_or("…");
+                match argument.keyword.as_deref() {
+                    None => value.into(),
+                    Some(stars @ ("*" | "**")) => format!("{stars}{value}"),
+                    Some(keyword) => format!("{keyword}={value}"),
+                }
+            });
+            write!(out, "({})", shown.collect::<Vec<_>>().join(", "))?;
+        }
+        detail.map_or(Ok(()), |detail| write!(out, "  [{detail}]"))?;
+        if !via.is_empty() {
+            write!(out, "  by way of {}", via.join(", "))?;
+        }
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+fn show_tree(out: &mut String, program: &Program) -> std::fmt::Result {
+    writeln!(out, "\nTree")?;
+    let mut depths = Vec::new();
+    for node in program.tree() {
+        let depth = node.parent.map_or(0, |parent| depths[parent as usize] + 1);
+        depths.push(depth);
+        write!(out, "{} {}", place(program, node.span.start), "  ".repeat(depth))?;
+        if node.parent.is_some() {
+            write!(out, "{}: ", node.field)?;
+        }
+        let value = node.value.as_ref().map(|value| format!(" {value}")).unwrap_or_default();
+        writeln!(out, "{}{value}", node.kind)?;
+    }
+    Ok(())
+}
+
+fn show_opinions(out: &mut String, opinions: &[(&str, &Opinion)]) -> std::fmt::Result {
+    writeln!(out, "\nPolicies")?;
+    let width = opinions.iter().map(|(_, opinion)| opinion.policy.len()).max().unwrap_or(0);
+    for (role, opinion) in opinions {
+        let Opinion { policy, elapsed, .. } = opinion;
+        let note = if opinion.enforced { "" } else { "  (monitor mode: not enforced)" };
+        let verdict = opinion.decision.as_str();
+        writeln!(out, "   {policy:<width$}  {role:<9}  {verdict:<5}  {elapsed:>7.0?}{note}")?;
+        for found in &opinion.findings {
+            writeln!(
+                out,
+                "     {}:{} {}: {}",
+                found.line, found.column, found.rule, found.message
+            )?;
+            if !found.help.is_empty() {
+                writeln!(out, "       help: {}", found.help)?;
+            }
+        }
+        for line in opinion.printed.lines() {
+            writeln!(out, "     printed: {line}")?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Drives the toolchains. A missing one is answered with the command that installs it.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+
+use super::project::{KIT_FOLDER, write};
+use crate::config::Document;
+
+const TARGET: &str = "wasm32-wasip2";
+const INSTALL_RUST: &str = if cfg!(windows) {
+    "winget install Rustlang.Rustup; rustup target add wasm32-wasip2"
+} else {
+    "curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs | sh -s -- -y -t wasm32-wasip2"
+};
+const INSTALL_COMPONENTIZE: &str = "python3 -m pip install componentize-py==0.25.1";
+
+pub fn rust(folder: &Path, output: &Path) -> Result<()> {
+    let mut rustc = Command::new("rustc");
+    rustc.args(["--print", "target-libdir", "--target", TARGET]);
+    let libraries = run(rustc, folder, INSTALL_RUST)?;
+    ensure!(
+        Path::new(libraries.trim_end()).is_dir(),
+        "Rust's {TARGET} target is not installed. Install it with:\n    rustup target add {TARGET}"
+    );
+
+    let mut cargo = Command::new("cargo");
+    cargo.args(["build", "--release", "--lib", "--target", TARGET]);
+    cargo.arg("--message-format=json-render-diagnostics");
+    #[derive(Deserialize)]
+    struct Artifact {
+        filenames: Vec<PathBuf>,
+    }
+    let messages = run(cargo, folder, INSTALL_RUST)?;
+    let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
+    let mut files = artifacts.flat_map(|artifact| artifact.filenames);
+    let built = files.rfind(|file| file.extension().is_some_and(|end| end == "wasm"));
+    let built =
+        built.context("no component was made; Cargo.toml needs crate-type = [\"cdylib\"]")?;
+    // Not `fs::copy`, which on some systems keeps the old time, by which staleness is judged.
+    std::fs::write(output, std::fs::read(built)?)
+        .with_context(|| format!("cannot write {}", output.display()))
+}
+
+#[derive(Deserialize)]
+struct PyProject {
+    project: Package,
+    tool: Tools,
+}
+
+#[derive(Deserialize)]
+struct Package {
+    name: String,
+    version: String,
+}
+
+#[derive(Deserialize)]
+struct Tools {
+    codeward: Exports,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Exports {
+    exports: Vec<Interface>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Interface {
+    Validator,
+    Approver,
+}
+
+pub fn python(folder: &Path, output: &Path) -> Result<()> {
+    let PyProject { project, tool } = Document::read(&folder.join("pyproject.toml"))?.parse()?;
+    let [validates, approves] =
+        [Interface::Validator, Interface::Approver].map(|it| tool.codeward.exports.contains(&it));
+    let world = match (validates, approves) {
+        (true, true) => "policy",
+        (true, false) => "validator-policy",
+        (false, true) => "approver-policy",
+        (false, false) => bail!("`exports` in pyproject.toml needs \"validator\" or \"approver\""),
+    };
+    // These JSON values are Python literals too.
+    let arguments = serde_json::json!([project.name, project.version, world]);
+    let entry = format!(
+        "import policy\nfrom codeward_sdk._glue import bind\n\n\
+         Setup = Validator = Approver = bind(policy, *{arguments})\n"
+    );
+    let sdk = Path::new(KIT_FOLDER).join("policies/sdk-python");
+    write(&folder.join(&sdk).join("codeward_entry.py"), &entry)?;
+
+    // Beside this program is where pip puts it, in a virtual environment that is not activated.
+    let beside = std::env::current_exe()?.with_file_name("componentize-py");
+    let mut command = Command::new(which::which(beside).unwrap_or("componentize-py".into()));
+    command
+        .args(["--quiet", "--world", world, "--wit-path"])
+        .arg(Path::new(KIT_FOLDER).join("wit"));
+    command
+        .args(["componentize", "codeward_entry", "--python-path", ".", "--python-path"])
+        .arg(sdk);
+    command.arg("--output").arg(output);
+    run(command, folder, INSTALL_COMPONENTIZE).map(drop)
+}
+
+/// Returns the standard output. Progress and errors go to the author's terminal.
+fn run(mut command: Command, folder: &Path, install: &str) -> Result<String> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    let ended = command.current_dir(folder).stdin(Stdio::null()).stderr(Stdio::inherit()).output();
+    let ended = match ended {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            bail!("`{program}` is not installed. Install it with:\n    {install}")
+        }
+        ended => ended.with_context(|| format!("cannot run `{program}`"))?,
+    };
+    ensure!(
+        ended.status.success(),
+        "the policy did not build: `{program}` ended with {}",
+        ended.status
+    );
+    Ok(String::from_utf8_lossy(&ended.stdout).into_owned())
+}

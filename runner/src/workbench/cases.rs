@@ -1,0 +1,152 @@
+//! Case files: code, its settings and context, and what a policy should make of it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use serde::Deserialize;
+
+use crate::config::Document;
+use crate::json::Json;
+use crate::outcome::Status;
+use crate::policy::{Context, Decision, MountInfo, json_of};
+use crate::tools::ToolSpec;
+
+/// A folder's `cases.toml`, and the `.toml` files in its `cases` folder.
+pub fn case_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::from_iter(Some(folder.join("cases.toml")).filter(|file| file.exists()));
+    if folder.join("cases").is_dir() {
+        files.extend(super::project::files_under(&folder.join("cases"))?);
+    }
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "toml"));
+    Ok(files)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CaseFile {
+    /// For the cases that have none of their own.
+    #[serde(default)]
+    settings: toml::Table,
+    #[serde(default)]
+    tools: Vec<Tool>,
+    #[serde(default)]
+    case: Vec<Case>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Case {
+    pub name: String,
+    pub code: String,
+    /// The session's earlier calls.
+    pub earlier: Vec<String>,
+    pub settings: Option<toml::Table>,
+    tools: Option<Vec<Tool>>,
+    mounts: Vec<MountInfo>,
+    variables: Vec<String>,
+    labels: BTreeMap<String, String>,
+    caller: Option<String>,
+    pub verdict: Option<Decision>,
+    pub rules: Option<Vec<String>>,
+    pub findings: Option<Vec<ExpectedFinding>>,
+    pub calls: Vec<CallCase>,
+    /// The policy should refuse the settings, with this in its message.
+    pub settings_error: Option<String>,
+    pub mutate: Option<bool>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tool {
+    name: String,
+    description: Option<String>,
+    input_schema: Option<toml::Value>,
+    #[serde(default)]
+    requires_approval: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ExpectedFinding {
+    pub rule: String,
+    pub line: Option<u32>,
+    pub column: Option<u32>,
+    /// A part of the message.
+    pub message: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CallCase {
+    pub tool: String,
+    #[serde(default)]
+    pub arguments: toml::Table,
+    pub verdict: Decision,
+    pub rules: Option<Vec<String>>,
+    /// How the call ends, as later ones see it.
+    pub status: Option<Status>,
+}
+
+/// A file's cases, each with the file's defaults filled in.
+pub(super) fn read(path: &Path) -> Result<impl Iterator<Item = Case> + use<>> {
+    let file: CaseFile = Document::read(path)?.parse()?;
+    for (index, case) in file.case.iter().enumerate() {
+        case.check()
+            .with_context(|| format!("{}, case {} ({:?})", path.display(), index + 1, case.name))?;
+    }
+    Ok(file.case.into_iter().map(move |mut case| {
+        case.settings.get_or_insert_with(|| file.settings.clone());
+        case.tools.get_or_insert_with(|| file.tools.clone());
+        case
+    }))
+}
+
+impl Case {
+    /// A case that expects nothing, or tests nothing, would always pass.
+    fn check(&self) -> Result<()> {
+        ensure!(!self.name.is_empty(), "it needs a `name`");
+        ensure!(
+            self.verdict.is_some() || self.settings_error.is_some() || !self.calls.is_empty(),
+            "it needs a `verdict` (\"allow\", \"ask\" or \"deny\"), `calls` or a `settings_error`"
+        );
+        ensure!(
+            self.settings_error.is_none() || (self.verdict.is_none() && self.calls.is_empty()),
+            "with a `settings_error` there is no `verdict` and there are no `calls`"
+        );
+        ensure!(
+            self.verdict != Some(Decision::Deny) || self.calls.is_empty(),
+            "a denied run makes no `calls`; give the call its own `verdict`"
+        );
+        Ok(())
+    }
+
+    /// A tool that is called need not be listed.
+    pub fn context(&self) -> Result<Context> {
+        let listed = self.tools.iter().flatten().map(|tool| {
+            Ok(ToolSpec {
+                name: tool.name.clone(),
+                description: tool.description.clone(),
+                input_schema: tool.input_schema.as_ref().map(as_json).transpose()?,
+                requires_approval: tool.requires_approval,
+            })
+        });
+        let mut tools = listed.collect::<Result<Vec<_>>>()?;
+        for call in &self.calls {
+            if tools.iter().all(|tool| tool.name != call.tool) {
+                tools.push(ToolSpec { name: call.tool.clone(), ..ToolSpec::default() });
+            }
+        }
+        Ok(Context {
+            tools: tools.into(),
+            mounts: self.mounts.clone(),
+            variables: self.variables.clone(),
+            labels: self.labels.clone(),
+            caller: self.caller.clone(),
+        })
+    }
+}
+
+pub(super) fn as_json(value: &toml::Value) -> Result<Json> {
+    Ok(Json::of(&json_of(value)?))
+}

@@ -1,0 +1,15 @@
+//! The policy author's tools: start a project, build it, and test it on the production host.
+
+mod build;
+mod cases;
+mod harness;
+mod junit;
+mod kit;
+mod mutate;
+mod project;
+
+pub use cases::case_files;
+pub use harness::{CaseResult, Harness, Target};
+pub use junit::Junit;
+pub use mutate::Mutant;
+pub use project::{COMPONENT_FILE, Language, Project};
