@@ -1,17 +1,272 @@
-//! Keeps code from evaluating strings or reaching the interpreter's insides.
+//! Keeps code readable to the other policies: no text run as code, and no way around names.
+
+mod lists;
 
 use codeward_sdk::*;
+use lists::Condition;
 
-#[derive(Deserialize)]
-struct Reflection {}
+const BUILTIN: Rule = Rule {
+    id: "builtin",
+    summary: "Denied builtins may not be used, and no builtin may be replaced",
+    help: "Write the code out, and keep values that you look up by name in a dict. \
+           To read a literal from text, use `ast.literal_eval` or `json.loads`.",
+};
+const ATTRIBUTE: Rule = Rule {
+    id: "attribute",
+    summary: "Attributes that lead to builtins, namespaces, code or frames may not be used",
+    help: "Use the object's ordinary attributes, and import what you need by name.",
+};
+const COMPUTED: Rule = Rule {
+    id: "computed-attribute",
+    summary: "An attribute may not be read by a name that is computed",
+    help: "Write the name out, as in `x.name` or `getattr(x, \"name\", None)`, \
+           or look the value up in a dict.",
+};
+const EVALUATOR: Rule = Rule {
+    id: "evaluator",
+    summary: "Library calls that run text as code may not be used",
+    help: "Write the code out and call it directly. To time it, pass a `lambda`.",
+};
+
+#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+enum Preset {
+    #[default]
+    Default,
+    LocalCodeAct,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Reflection {
+    preset: Preset,
+    only: Option<Vec<String>>,
+    allow: Vec<String>,
+    deny: Vec<String>,
+    allow_attributes: Vec<String>,
+    deny_attributes: Vec<String>,
+}
+
+fn lists(entries: &[String], name: &str) -> bool {
+    entries.iter().any(|entry| entry == name)
+}
+
+fn is_literal_name(argument: &Argument) -> bool {
+    argument.keyword.is_none() && argument.literal.is_some_and(|json| json.starts_with('"'))
+}
+
+impl Reflection {
+    fn is_allowed(&self, name: &str) -> bool {
+        let name = name.strip_prefix("builtins.").unwrap_or(name);
+        self.allow.iter().any(|entry| is_within(name, entry))
+    }
+
+    fn denies_builtin(&self, name: &str) -> bool {
+        let by_default = match &self.only {
+            Some(only) => !lists(only, name),
+            None if lists::BUILTINS.contains(&name) => true,
+            None => self.preset == Preset::LocalCodeAct && lists::LOCAL_CODE_ACT.contains(&name),
+        };
+        lists(&self.deny, name) || (by_default && !lists(&self.allow, name))
+    }
+
+    fn denies_attribute(&self, name: &str, is_namespace: bool) -> bool {
+        let by_default = name.contains('_')
+            && (lists::ATTRIBUTES.contains(&name)
+                || (is_namespace && lists::NAMESPACES.contains(&name)));
+        lists(&self.deny_attributes, name) || (by_default && !lists(&self.allow_attributes, name))
+    }
+
+    fn judge_attribute(&self, fact: &Fact) -> Option<Finding> {
+        let (name, span) = (fact.name, fact.span);
+        if self.denies_attribute(name, fact.detail == Some("class")) {
+            return Some(
+                ATTRIBUTE.at(span, ["the attribute `", name, "` is not allowed"].concat()),
+            );
+        }
+        let is_computed = match (name, fact.usage) {
+            ("__match_args__", "write") => true,
+            ("__dict__", "read") => fact.arguments.iter().any(|key| key.literal.is_none()),
+            _ => false,
+        };
+        if is_computed && !self.is_allowed("getattr") {
+            return Some(COMPUTED.at(span, ["`", name, "` is given a computed name"].concat()));
+        }
+        // A data frame's `eval` and `query` take formulas, which can spell attributes too.
+        let is_formula = matches!(name, "eval" | "query") && fact.is_call();
+        is_formula.then(|| self.judge_formula(fact))?
+    }
+
+    fn judge_formula(&self, fact: &Fact) -> Option<Finding> {
+        let formula = fact.argument(0, "expr")?.literal?;
+        let is_denied = |word: &&str| {
+            matches!(*word, "@os" | "@sys")
+                || (word.contains('_') && self.denies_attribute(word.trim_start_matches('@'), true))
+        };
+        let is_in_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '@');
+        let word = formula.split(|c| !is_in_word(c)).find(is_denied)?;
+        Some(
+            EVALUATOR
+                .at(fact.span, ["the formula uses `", word, "`, which is not allowed"].concat()),
+        )
+    }
+
+    fn judge_name(&self, fact: &Fact, program: &Program) -> Option<Finding> {
+        let say =
+            |rule: Rule, what: &[&str]| Some(rule.at(fact.span, what.concat() + &fact.route()));
+        let name = fact.name;
+        if let Some(rest) = name.strip_prefix("builtins.") {
+            let builtin = rest.split('.').next().unwrap_or(rest);
+            if self.denies_builtin(builtin) {
+                return say(BUILTIN, &["`", builtin, "` is not allowed"]);
+            }
+            if rest == builtin && matches!(fact.usage, "write" | "delete") && fact.detail.is_none()
+            {
+                return say(BUILTIN, &["the builtin `", builtin, "` may not be replaced"]);
+            }
+        }
+        if let Some(step) = name.split('.').skip(1).find(|step| self.denies_attribute(step, true)) {
+            return say(ATTRIBUTE, &["the attribute `", step, "` is not allowed"]);
+        }
+        // Packages are passed around for their version and the like, and hold too much to list.
+        let is_package = matches!(name, "numpy" | "pandas");
+        let reaches = |entry: &str| !is_package && fact.reaches(entry) && !self.is_allowed(entry);
+        let evaluator = lists::EVALUATORS.iter().copied().find(|entry| reaches(entry));
+        let conditional = lists::CONDITIONAL.iter().find(|(entry, _)| reaches(entry));
+        if name == "builtins" && fact.is_escape() {
+            return say(BUILTIN, &["`builtins` ", fact.whereabouts()]);
+        }
+        match (evaluator, conditional) {
+            (Some(entry), _) if !self.is_allowed(name) => {
+                say(EVALUATOR, &["`", entry, "` can run text as code"])
+            }
+            (_, Some((entry, condition))) => self.judge_call(fact, entry, *condition, program),
+            _ if name == "types.FunctionType" && fact.is_call() && !self.is_allowed(name) => {
+                say(EVALUATOR, &["`", name, "` builds a function from raw code"])
+            }
+            _ if name.starts_with("sympy.") && fact.is_call() => self.judge_formula(fact),
+            _ => None,
+        }
+    }
+
+    fn judge_call(
+        &self,
+        fact: &Fact,
+        entry: &str,
+        condition: Condition,
+        program: &Program,
+    ) -> Option<Finding> {
+        if fact.name == entry && fact.usage == "read" {
+            return None;
+        }
+        let arguments = fact.arguments;
+        let is_met = match condition {
+            Condition::NoPickle if !fact.is_call() => true,
+            _ if fact.name != entry || !fact.is_call() => false,
+            Condition::LiteralAt(position) => {
+                fact.argument(position, "").is_some_and(is_literal_name)
+            }
+            Condition::AllLiteral => arguments.iter().all(is_literal_name),
+            Condition::AtMost(count) => {
+                let names_more = |it: &Argument| matches!(it.keyword, Some("assigned" | "updated"));
+                arguments.len() <= count && !fact.unpacks() && !arguments.iter().any(names_more)
+            }
+            Condition::TimesLambda => times_lambda(fact, program),
+            Condition::PlainFormula
+                if fact.argument(0, "expr").is_some_and(|it| it.literal.is_some()) =>
+            {
+                return self.judge_formula(fact);
+            }
+            Condition::PlainFormula => false,
+            Condition::NoPickle => {
+                fact.argument(2, "allow_pickle").is_none_or(|it| it.literal == Some("false"))
+            }
+        };
+        let (rule, what) = match condition {
+            _ if is_met => return None,
+            Condition::TimesLambda | Condition::PlainFormula => {
+                (EVALUATOR, "` can run text as code")
+            }
+            Condition::NoPickle => (EVALUATOR, "` can run code from a file, with `allow_pickle`"),
+            _ if fact.is_call() => (COMPUTED, "` is given a computed name"),
+            _ => (COMPUTED, "` could be given a computed name"),
+        };
+        let function = entry.strip_prefix("builtins.").unwrap_or(entry);
+        Some(rule.at(fact.span, ["`", function, what, &fact.route()].concat()))
+    }
+}
+
+/// Whether the call's first argument is a `lambda`, and the others are only counts.
+fn times_lambda(fact: &Fact, program: &Program) -> bool {
+    let after = &program.source()[fact.span.end as usize..];
+    let first = after.strip_prefix('(').unwrap_or_default().trim_start();
+    let first = first.strip_prefix("stmt=").unwrap_or(first);
+    let is_count = |it: &Argument| matches!(it.keyword, Some("number" | "repeat"));
+    first.starts_with("lambda:") && fact.arguments.iter().skip(1).all(is_count)
+}
 
 impl Policy for Reflection {
-    const RULES: &[Rule] = &[];
+    const RULES: &[Rule] = &[BUILTIN, ATTRIBUTE, COMPUTED, EVALUATOR];
+
+    fn prepare(&mut self) -> Result<(), String> {
+        if self.only.is_some() && self.preset != Preset::Default {
+            return Err("`only` replaces the preset; set one of them".into());
+        }
+        let bare = [&self.deny, &self.allow_attributes, &self.deny_attributes];
+        let mut bare = bare.into_iter().chain(&self.only).flatten();
+        if let Some(entry) = bare.find(|it| !is_dotted_name(it) || it.contains('.')) {
+            return Err(["`", entry, "` is not the bare name of a builtin or attribute"].concat());
+        }
+        if let Some(entry) =
+            self.allow.iter().find(|it| !is_dotted_name(it) || it.starts_with("builtins."))
+        {
+            return Err([
+                "`allow`: `",
+                entry,
+                "` is neither a bare builtin nor a library function",
+            ]
+            .concat());
+        }
+        let pairs = [(&self.allow, &self.deny), (&self.allow_attributes, &self.deny_attributes)];
+        match pairs.iter().find_map(|(allow, deny)| allow.iter().find(|entry| deny.contains(entry)))
+        {
+            Some(entry) => Err(["`", entry, "` is both allowed and denied"].concat()),
+            None => Ok(()),
+        }
+    }
+
+    fn instructions(&self) -> String {
+        let mut sentences = Vec::new();
+        let mut say = |opening: &str, names: Vec<&str>| {
+            if !names.is_empty() {
+                sentences.push([opening, &names.join(", "), "."].concat());
+            }
+        };
+        let usual = lists::BUILTINS.iter().chain(lists::LOCAL_CODE_ACT).copied();
+        let usual =
+            usual.filter(|name| !matches!(*name, "__builtins__" | "__loader__" | "__spec__"));
+        let denied = usual.filter(|name| self.denies_builtin(name) && !lists(&self.deny, name));
+        say("Do not use ", denied.chain(self.deny.iter().map(String::as_str)).collect());
+        say("Use only these builtins: ", self.only.iter().flatten().map(String::as_str).collect());
+        let examples = ["__globals__", "__subclasses__"].into_iter();
+        let examples = examples.filter(|name| self.denies_attribute(name, false));
+        let attributes = examples.chain(self.deny_attributes.iter().map(String::as_str));
+        say("Avoid introspection, and attributes such as ", attributes.collect());
+        if !self.is_allowed("getattr") && !self.denies_builtin("getattr") {
+            say("Give getattr ", vec!["only a literal name"]);
+        }
+        sentences.join(" ")
+    }
 }
 
 impl Validator for Reflection {
-    fn validate(&self, program: &Program, _report: &mut Report) {
-        program.facts();
+    fn validate(&self, program: &Program, report: &mut Report) {
+        let judge = |fact: &Fact| match fact.kind {
+            "attribute" => self.judge_attribute(fact),
+            "name" => self.judge_name(fact, program),
+            _ => None,
+        };
+        program.facts().iter().filter_map(judge).for_each(|finding| report.add(finding));
     }
 }
 

@@ -40,7 +40,37 @@ pub fn is_within(name: &str, outer: &str) -> bool {
     name.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
+/// Whether `name` is identifiers joined by dots, as a setting that names a module should be.
+pub fn is_dotted_name(name: &str) -> bool {
+    let is_letter = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii();
+    name.split('.').all(|step| {
+        step.bytes().next().is_some_and(|first| !first.is_ascii_digit())
+            && step.bytes().all(is_letter)
+    })
+}
+
 impl Fact {
+    /// The aliases as the end of a message, such as `` (by way of `a`, `b`)``; empty if none.
+    pub fn route(&self) -> String {
+        if self.via.is_empty() {
+            return String::new();
+        }
+        [" (by way of `", &self.via.join("`, `"), "`)"].concat()
+    }
+
+    /// Where an escape leads, as the verb of a message, such as `is passed to a function`.
+    pub fn whereabouts(&self) -> &'static str {
+        match self.detail {
+            Some("argument") => "is passed to a function",
+            Some("container" | "key") => "is put in a container",
+            Some("attribute") => "is stored in an attribute",
+            Some("return") => "is returned",
+            Some("operand") => "is handed to an operator that the code defines",
+            Some("reachable") => "may be reached through a module that the code passes around",
+            _ => "goes where it cannot be followed",
+        }
+    }
+
     /// Whether the code gets hold of the qualified `name` here, or could: the fact names it or a
     /// member of it, or something that holds it escapes.
     pub fn reaches(&self, name: &str) -> bool {

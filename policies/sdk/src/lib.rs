@@ -40,7 +40,7 @@ mod report;
 mod tree;
 
 pub use call::{Call, EarlierCall};
-pub use facts::{Argument, Fact, is_within};
+pub use facts::{Argument, Fact, is_dotted_name, is_within};
 pub use glue::types::{Mount, Span, Tool};
 pub use program::Program;
 pub use report::{Decision, Finding, Report, Rule};

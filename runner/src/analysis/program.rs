@@ -20,6 +20,8 @@ pub struct Program {
     /// False only if no `await` here can need a running event loop: neither this code nor an
     /// earlier call of its session uses `asyncio` or imports from outside the standard library.
     pub needs_event_loop: bool,
+    /// The tools that the code names, with which a session resolves it again.
+    pub(super) tools_named: Vec<String>,
     pub(super) tree: OnceLock<Vec<Node>>,
     pub(super) positions: Positions,
 }
@@ -27,7 +29,7 @@ pub struct Program {
 impl Program {
     /// The syntax tree in pre-order, built on first use.
     pub fn tree(&self) -> &[Node] {
-        self.tree.get_or_init(Vec::new)
+        self.tree.get_or_init(|| super::tree::flatten(&self.source))
     }
 
     /// The line, and the column in characters, of a byte offset. Both count from 1.
@@ -65,8 +67,15 @@ pub struct Fact {
     pub detail: Option<&'static str>,
 }
 
+impl Fact {
+    pub(super) fn new(kind: &'static str, name: &str, usage: &'static str, span: Span) -> Self {
+        let name = name.to_owned();
+        Self { kind, name, usage, span, via: Vec::new(), arguments: Vec::new(), detail: None }
+    }
+}
+
 /// An argument of a call, or a key.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Argument {
     /// The keyword; `*` or `**` for an unpacked argument.
     pub keyword: Option<String>,

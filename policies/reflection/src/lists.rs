@@ -1,0 +1,69 @@
+//! What is denied unless the settings say otherwise.
+
+/// Builtins that run text as code, or hand out a namespace.
+#[rustfmt::skip]
+pub const BUILTINS: &[&str] = &[
+    "__builtins__", "__import__", "__loader__", "__spec__", "breakpoint", "compile", "eval", "exec",
+    "globals", "locals", "vars",
+];
+
+/// The builtins that LocalCodeAct blocks besides.
+#[rustfmt::skip]
+pub const LOCAL_CODE_ACT: &[&str] = &[
+    "copyright", "credits", "delattr", "dir", "exit", "getattr", "hasattr", "help", "input",
+    "license", "open", "quit", "setattr",
+];
+
+/// Attributes that lead from an ordinary object to builtins, modules, code or frames.
+#[rustfmt::skip]
+pub const ATTRIBUTES: &[&str] = &[
+    // From a function or module to the namespaces and values that it holds.
+    "__builtins__", "__closure__", "__defaults__", "__globals__", "__import__", "__kwdefaults__",
+    "__loader__", "__self__", "__spec__",
+    // To every class of the process, or to `getattr` under another name.
+    "__getattribute__", "__reduce__", "__reduce_ex__", "__subclasses__",
+    // To code objects, which can be rebuilt and run.
+    "__code__", "ag_code", "cr_code", "f_code", "gi_code",
+    // To frames and their variables.
+    "ag_frame", "cr_frame", "f_back", "f_builtins", "f_globals", "f_locals", "gi_frame", "tb_frame",
+];
+
+/// Denied on modules and classes, where they hold the attributes above under computed names.
+pub const NAMESPACES: &[&str] = &["__dict__", "__getstate__"];
+
+/// What runs text or bytes as code, or finds objects by a name in a string.
+#[rustfmt::skip]
+pub const EVALUATORS: &[&str] = &[
+    "annotationlib", "bdb", "cProfile.run", "cProfile.runctx", "code", "codeop", "doctest",
+    "logging.config", "pandas.io.pickle", "pandas.read_pickle", "pdb", "pkgutil.resolve_name",
+    "profile.run", "profile.runctx", "pydoc.locate", "runpy", "string.Formatter", "timeit.main",
+    "types.CodeType", "typing.ForwardRef", "typing.evaluate_forward_ref", "typing.get_type_hints",
+    "typing_extensions.evaluate_forward_ref", "typing_extensions.get_annotations",
+];
+
+/// Functions that are harmless with some arguments, and what makes a call of each so.
+pub const CONDITIONAL: &[(&str, Condition)] = &[
+    ("builtins.getattr", Condition::LiteralAt(1)),
+    ("operator.methodcaller", Condition::LiteralAt(0)),
+    ("operator.attrgetter", Condition::AllLiteral),
+    ("functools.wraps", Condition::AtMost(1)),
+    ("functools.update_wrapper", Condition::AtMost(2)),
+    ("timeit.timeit", Condition::TimesLambda),
+    ("timeit.repeat", Condition::TimesLambda),
+    ("timeit.Timer", Condition::TimesLambda),
+    ("pandas.eval", Condition::PlainFormula),
+    ("numpy.load", Condition::NoPickle),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Condition {
+    /// The attribute's name, at this position, is a literal.
+    LiteralAt(usize),
+    AllLiteral,
+    /// Further arguments would name attributes to copy.
+    AtMost(usize),
+    /// What is timed is a `lambda`, and so not a string.
+    TimesLambda,
+    PlainFormula,
+    NoPickle,
+}

@@ -1,0 +1,242 @@
+//! Calls, and the few functions whose meaning the analysis knows.
+
+use ruff_python_ast::{self as ast, Expr};
+
+use super::graph::{Flow, NodeId, Origin, Target, UNKNOWN, Value};
+use super::{Borrower, Operand, Sink, Walker, span};
+use crate::analysis::literal::{self, Step};
+use crate::analysis::{Argument, Span};
+
+pub(super) struct Call {
+    pub callee: NodeId,
+    /// The index of the call's own entry among the walker's uses.
+    pub used: usize,
+    /// The indexes of the arguments' uses, where there is anything to report.
+    pub passed: Vec<Option<usize>>,
+    result: NodeId,
+    span: Span,
+}
+
+/// How a function treats one positional argument, if it neither keeps nor changes it.
+pub(super) fn borrowing(
+    function: &Target,
+    position: usize,
+    arguments: &[Argument],
+) -> Option<Sink> {
+    let is_first = position == 0;
+    let is_only =
+        arguments.iter().filter(|it| it.keyword.as_deref().is_none_or(|k| k == "*")).count() == 1;
+    let followed = Sink { detail: Some("alias"), ..Sink::lent(Borrower::Reader) };
+    if function.origin == Origin::Getter {
+        return Some(followed);
+    }
+    let name =
+        function.text.strip_prefix("builtins.").filter(|_| function.origin == Origin::Name)?;
+    let reads = match name {
+        "getattr" | "setattr" | "delattr" => {
+            return (is_first && attribute_name(arguments, 1).is_some()).then_some(followed);
+        }
+        "type" | "id" | "callable" | "hasattr" => return is_first.then_some(followed),
+        "isinstance" | "issubclass" => {
+            return Some(Sink { detail: Some("alias"), ..Sink::OPERAND });
+        }
+        "print" | "zip" => true,
+        "map" | "filter" => !is_first,
+        "max" | "min" | "iter" => is_only,
+        "all" | "any" | "ascii" | "bool" | "dict" | "dict.fromkeys" | "dir" | "enumerate"
+        | "format" | "frozenset" | "hash" | "len" | "list" | "repr" | "reversed" | "set"
+        | "sorted" | "str" | "sum" | "tuple" => is_first,
+        _ => false,
+    };
+    reads.then_some(Sink::lent(Borrower::Reader))
+}
+
+/// The string literal at `position`, if it is certain to be that positional argument.
+pub(super) fn attribute_name(arguments: &[Argument], position: usize) -> Option<String> {
+    let leading = arguments.get(..=position)?;
+    let literal = leading[position].literal.as_deref()?;
+    leading.iter().all(|it| it.keyword.is_none()).then(|| serde_json::from_str(literal).ok())?
+}
+
+impl<'a> Walker<'a> {
+    pub(super) fn call(&mut self, call: &'a ast::ExprCall) -> NodeId {
+        if let Expr::Attribute(method) = &*call.func
+            && let Expr::StringLiteral(string) = &*method.value
+        {
+            match (method.attr.as_str(), &*call.arguments.args) {
+                ("format", _) => return self.format(string.value.to_str(), call),
+                ("join" | "format_map", [only]) if call.arguments.keywords.is_empty() => {
+                    self.escape(&method.value, "argument");
+                    self.read(only);
+                    return UNKNOWN;
+                }
+                _ => {}
+            }
+        }
+        let callee = self.evaluate(&call.func);
+        let mut arguments = Vec::with_capacity(call.arguments.len());
+        let mut passed = Vec::new();
+        for (keyword, expr) in arguments_of(call) {
+            let operand = self.evaluate(expr);
+            let index = self.uses.len();
+            let sink = if keyword == Some("**") { Sink::READ } else { Sink::escape("argument") };
+            self.put(operand, sink);
+            if callee.node != UNKNOWN && keyword.is_none() && passed.len() == arguments.len() {
+                passed.push((self.uses.len() > index).then_some(index));
+            }
+            keyword.inspect(|name| self.note_definition(name, span(expr)));
+            let literal = literal::json(expr);
+            arguments.push(Argument { keyword: keyword.map(str::to_owned), literal });
+        }
+        self.invoke(callee, arguments, passed, span(call))
+    }
+
+    /// A call whose arguments are dealt with elsewhere.
+    pub(super) fn call_with_unknown(&mut self, callee: Operand, arguments: Vec<Argument>) {
+        self.invoke(callee, arguments, Vec::new(), callee.span);
+    }
+
+    fn invoke(
+        &mut self,
+        callee: Operand,
+        arguments: Vec<Argument>,
+        passed: Vec<Option<usize>>,
+        span: Span,
+    ) -> NodeId {
+        let used = self.uses.len();
+        self.put(callee, Sink { arguments, ..Sink::new("call", None) });
+        if callee.node == UNKNOWN {
+            return UNKNOWN;
+        }
+        let result = self.graph.node();
+        self.graph.connect(callee.node, Flow::Callee(self.calls.len(), result));
+        self.calls.push(Call { callee: callee.node, used, passed, result, span });
+        result
+    }
+
+    /// `"...".format(...)`: each field is the attribute and item access that it spells.
+    fn format(&mut self, template: &'a str, call: &'a ast::ExprCall) -> NodeId {
+        let mut given = rustc_hash::FxHashMap::default();
+        let mut is_positional = true;
+        for (position, (keyword, expr)) in arguments_of(call).enumerate() {
+            let operand = self.evaluate(expr);
+            is_positional &= keyword != Some("*");
+            let key = match keyword {
+                None if is_positional => Ok(position),
+                Some(keyword) if !keyword.starts_with('*') => Err(keyword),
+                _ => {
+                    self.put(operand, keyword.map_or(Sink::escape("argument"), |_| Sink::READ));
+                    continue;
+                }
+            };
+            self.put(operand, Sink::ALIAS);
+            given.insert(key, operand.node);
+        }
+        let mut automatic = 0..;
+        for field in literal::format_fields(template) {
+            let key = match field.argument {
+                "" => Ok(automatic.next().unwrap_or_default()),
+                name => name.parse().map_err(|_| name),
+            };
+            let mut value = Operand::of(given.get(&key).copied().unwrap_or(UNKNOWN), span(call));
+            for step in field.steps {
+                value = match step {
+                    Step::Attribute(name) => self.step(value, name.into(), value.span),
+                    Step::Item(key) => {
+                        self.put(value, Sink::item("read", Some(literal::quote(key))));
+                        Operand::of(UNKNOWN, value.span)
+                    }
+                };
+            }
+            self.put(value, Sink::READ);
+        }
+        UNKNOWN
+    }
+
+    /// Adds what each call does, now that its callee is known. That may reveal further callees.
+    pub(super) fn follow_calls(&mut self) {
+        while let Some((index, callee)) = self.graph.called.pop() {
+            let Call { used, result, span, .. } = self.calls[index];
+            let first = self.calls[index].passed.first().copied().flatten();
+            let owner = Operand::of(first.map_or(UNKNOWN, |at| self.uses[at].operand.node), span);
+            let arguments = &self.uses[used].sink.arguments;
+            let known_uses = self.uses.len();
+            let is_followed = match (callee.origin, &*callee.text) {
+                (Origin::Getter, _) => true,
+                (Origin::Name, "builtins.getattr") => {
+                    arguments.len() == 2 && attribute_name(arguments, 1).is_some()
+                }
+                (Origin::Name, "operator.attrgetter") => {
+                    arguments.len() == 1 && attribute_name(arguments, 0).is_some()
+                }
+                _ => false,
+            };
+            if !is_followed {
+                self.graph.copy(UNKNOWN, result);
+            }
+            match (callee.origin, &*callee.text) {
+                (Origin::Getter, path) => self.follow_path(owner, path, Sink::ALIAS, result),
+                (Origin::Name, "builtins.type") if arguments.len() == 1 => {
+                    let class = self.graph.member(owner.node, "__class__".into());
+                    self.graph.copy(class, result);
+                }
+                (Origin::Name, "builtins.type") => _ = self.defines_operator.get_or_insert(span),
+                (Origin::Name, "builtins.getattr") => {
+                    if let Some(name) = attribute_name(arguments, 1) {
+                        self.follow_path(owner, &name, Sink::ALIAS, result);
+                    }
+                }
+                (Origin::Name, function @ ("builtins.setattr" | "builtins.delattr")) => {
+                    let usage = if function == "builtins.setattr" { "write" } else { "delete" };
+                    match attribute_name(arguments, 1) {
+                        Some(name) => {
+                            self.follow_path(owner, &name, Sink::new(usage, None), UNKNOWN)
+                        }
+                        None => _ = self.defines_operator.get_or_insert(span),
+                    }
+                }
+                (Origin::Name, "operator.attrgetter") => {
+                    let name = |it| attribute_name(std::slice::from_ref(it), 0);
+                    let paths: Vec<_> = arguments.iter().filter_map(name).collect();
+                    if let ([path], 1) = (&paths[..], arguments.len()) {
+                        self.graph.add(result, Value::new(Origin::Getter, path, span));
+                    }
+                    for path in paths {
+                        self.follow_path(Operand::of(UNKNOWN, span), &path, Sink::READ, UNKNOWN);
+                    }
+                }
+                (Origin::Name, "operator.methodcaller") => {
+                    if let Some(name) = attribute_name(arguments, 0) {
+                        let arguments = arguments[1..].to_vec();
+                        let sink = Sink { arguments, ..Sink::new("call", None) };
+                        self.follow_path(Operand::of(UNKNOWN, span), &name, sink, UNKNOWN);
+                    }
+                }
+                _ => {}
+            }
+            let is_deferred = self.uses[used].is_deferred;
+            self.uses[known_uses..].iter_mut().for_each(|added| added.is_deferred = is_deferred);
+        }
+    }
+
+    /// Takes the dotted attribute steps of `path`, and lets their value flow to `result`.
+    fn follow_path(&mut self, mut value: Operand, path: &str, sink: Sink, result: NodeId) {
+        for name in path.split('.') {
+            if self.graph.is_exhausted() {
+                return;
+            }
+            value = self.step(value, name.to_owned().into(), value.span);
+        }
+        self.put(value, sink);
+        if result != UNKNOWN {
+            self.graph.copy(value.node, result);
+        }
+    }
+}
+
+/// The arguments in the order of evaluation, each with its keyword, or `*` or `**`.
+fn arguments_of(call: &ast::ExprCall) -> impl Iterator<Item = (Option<&str>, &Expr)> {
+    let positional = call.arguments.args.iter().map(|it| (it.is_starred_expr().then_some("*"), it));
+    let keywords = call.arguments.keywords.iter();
+    positional.chain(keywords.map(|it| (Some(it.arg.as_deref().unwrap_or("**")), &it.value)))
+}

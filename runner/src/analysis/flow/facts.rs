@@ -1,0 +1,182 @@
+//! Reads the facts off the solved graph.
+
+use rustc_hash::FxHashSet;
+
+use super::calls::{attribute_name, borrowing};
+use super::exposure::{Exposure, Tracker};
+use super::graph::{Origin, Target, Value};
+use super::history::Effect;
+use super::{Borrower, Sink, Use, Walker};
+use crate::analysis::{Fact, Span, library};
+
+/// The facts, and what a session must remember besides.
+#[derive(Default)]
+pub(super) struct Report {
+    pub facts: Vec<Fact>,
+    pub exposure: Exposure,
+    /// What the functions do with globals, each with the global's name.
+    pub effects: Vec<(String, Effect)>,
+    /// What the functions hand to borrowers.
+    pub lent: Vec<(Borrower, Target)>,
+    /// The globals that the functions rely on to be readers.
+    pub readers: Vec<String>,
+    /// The borrowers that this call may have replaced.
+    pub replaced: Vec<(Borrower, Span)>,
+}
+
+struct Reporter<'a> {
+    report: Report,
+    tracker: Tracker<'a>,
+    /// Format strings whose fields have been reported, by address.
+    templates: FxHashSet<*const u8>,
+    summarises: bool,
+}
+
+impl Walker<'_> {
+    pub(super) fn report(&mut self) -> Report {
+        let mut reporter = Reporter {
+            report: Report { facts: std::mem::take(&mut self.imports), ..Report::default() },
+            tracker: Tracker::new(self.history.map(|history| &history.exposure)),
+            templates: FxHashSet::default(),
+            summarises: self.summarises,
+        };
+        reporter.report.facts.reserve(self.uses.len());
+        self.find_borrowed_arguments(&mut reporter.report.readers);
+        reporter.report.replaced = self.replaced_borrowers();
+        let was_replaced = |borrower| self.history.is_some_and(|h| h.replaced.contains(&borrower));
+        let has_operators = self.defines_operator.is_some() || was_replaced(Borrower::Operator);
+        for mut used in std::mem::take(&mut self.uses) {
+            if has_operators && used.sink.borrower == Some(Borrower::Operator) {
+                used.sink = Sink::escape("operand");
+            }
+            self.report_use(&used, &mut reporter);
+        }
+        for value in &self.graph.lost {
+            reporter.value(value, &Sink::escape("limit"), value.span, false);
+        }
+        for (borrower, span) in reporter.report.replaced.clone() {
+            let lent = self.history.iter().flat_map(|history| &history.lent);
+            for (_, target) in lent.filter(|(to, _)| *to == borrower) {
+                let value = Value { target: target.clone(), via: None, span };
+                reporter.value(&value, &Sink::escape("argument"), span, false);
+            }
+        }
+        let Reporter { mut report, mut tracker, .. } = reporter;
+        tracker.finish(&mut report.facts);
+        report.exposure = tracker.added;
+        report.facts.sort_by_key(|fact| (fact.span.start, fact.span.end));
+        report.facts.dedup();
+        report
+    }
+
+    /// An argument does not escape if everything that the callee may be only borrows it.
+    fn find_borrowed_arguments(&mut self, readers: &mut Vec<String>) {
+        for call in &self.calls {
+            let callee = self.graph.values(call.callee);
+            if callee.unknown {
+                continue;
+            }
+            for (position, index) in call.passed.iter().enumerate() {
+                let Some(index) = *index else { continue };
+                let arguments = &self.uses[call.used].sink.arguments;
+                let mut sinks = callee.present().map(|it| borrowing(it, position, arguments));
+                let Some(Some(sink)) = sinks.next() else { continue };
+                if sinks.all(|other| other.as_ref() == Some(&sink)) {
+                    self.uses[index].sink = sink;
+                    let late = callee.known.iter().filter(|it| it.target.origin == Origin::Late);
+                    readers.extend(late.map(|it| Effect::split(&it.target).0.to_owned()));
+                }
+            }
+        }
+    }
+
+    fn report_use(&self, used: &Use, reporter: &mut Reporter) {
+        let Use { operand, sink, is_deferred } = used;
+        for value in &self.graph.values(operand.node).known {
+            reporter.value(value, sink, operand.span, operand.attribute.is_none());
+            if let Some(borrower) = sink.borrower.filter(|_| *is_deferred && self.summarises)
+                && matches!(value.target.origin, Origin::Name | Origin::Tool)
+            {
+                reporter.report.lent.push((borrower, value.target.clone()));
+            }
+        }
+        let Some(attribute) = operand.attribute.map(|index| &self.attributes[index]) else {
+            return;
+        };
+        let owner = self.graph.values(attribute.owner);
+        if self.graph.values(attribute.node).unknown || owner.present().next().is_none() {
+            let of_class = owner.present().any(|target| target.origin == Origin::Class);
+            let detail = if of_class { Some("class") } else { sink.detail };
+            reporter.attribute(&attribute.name, sink, detail, attribute.span);
+        }
+    }
+}
+
+impl Reporter<'_> {
+    fn attribute(&mut self, name: &str, sink: &Sink, detail: Option<&'static str>, span: Span) {
+        if sink.usage != "write" {
+            self.tracker.take(name, span);
+        }
+        let arguments = sink.arguments.clone();
+        self.report.facts.push(Fact {
+            detail,
+            arguments,
+            ..Fact::new("attribute", name, sink.usage, span)
+        });
+    }
+
+    /// `is_variable` tells a package's module from its functions, as well as can be known.
+    fn value(&mut self, value: &Value, sink: &Sink, span: Span, is_variable: bool) {
+        let text = &*value.target.text;
+        let fact = |kind, name: &str| Fact {
+            via: value.via.iter().flat_map(|via| via.split(' ')).map(str::to_owned).collect(),
+            arguments: sink.arguments.clone(),
+            detail: sink.detail,
+            ..Fact::new(kind, name, sink.usage, span)
+        };
+        match value.target.origin {
+            Origin::Name => {
+                self.report.facts.push(fact("name", text));
+                if matches!(sink.usage, "escape" | "call") && !text.starts_with("builtins.") {
+                    self.expose(text, sink.usage == "escape" && is_variable, span);
+                }
+            }
+            Origin::Tool if !text.is_empty() => self.report.facts.push(fact("tool", text)),
+            Origin::Tool => match attribute_name(&sink.arguments, 0) {
+                Some(name) if sink.usage == "call" => {
+                    let arguments = sink.arguments[1..].to_vec();
+                    self.report.facts.push(Fact { arguments, ..fact("tool", &name) });
+                }
+                _ if sink.usage == "read" => {}
+                _ => self.report.facts.push(fact("tool", "*")),
+            },
+            Origin::Template => {
+                let is_inert = sink.usage == "read" && sink.borrower != Some(Borrower::Operator);
+                if !is_inert && self.templates.insert(text.as_ptr()) {
+                    for name in text.split(' ') {
+                        self.attribute(name, &Sink::READ, Some("format"), span);
+                    }
+                }
+            }
+            Origin::Late if self.summarises => {
+                let (global, steps) = Effect::split(&value.target);
+                self.report.effects.push((global.into(), Effect::Use(steps.into(), sink.clone())));
+            }
+            Origin::Late | Origin::Getter | Origin::Class => {}
+        }
+    }
+
+    fn expose(&mut self, name: &str, is_variable: bool, span: Span) {
+        if library::is_surveyed(name) {
+            self.tracker.expose(name, span);
+            // A method of a class, such as `Path.cwd`, may return an instance.
+            if let Some((owner, _)) = name.rsplit_once('.')
+                && owner.rsplit('.').next().is_some_and(|last| last.starts_with(char::is_uppercase))
+            {
+                self.tracker.expose(owner, span);
+            }
+        } else if is_variable && !name.contains(char::is_uppercase) {
+            self.tracker.expose_package(span);
+        }
+    }
+}

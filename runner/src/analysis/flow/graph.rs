@@ -1,0 +1,291 @@
+//! A graph along which named things flow, solved as it is built.
+//!
+//! Each node stands for a value in the program and holds the few named things it may be. A node
+//! holds a bounded number, and each crosses each edge once, so the work is linear in the edges.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use crate::analysis::{Span, library};
+
+/// A node gives up on following any more targets than this, and reports them as escapes.
+const MAX_TARGETS: usize = 16;
+/// The same for a longer dotted name.
+pub(super) const MAX_NAME_BYTES: usize = 512;
+/// About how much of an alias chain is kept; its oldest links go first.
+const MAX_VIA_BYTES: usize = 160;
+/// Bounds time and memory for code that rebinds very many names inside very many blocks.
+const MAX_STEPS: usize = 4_000_000;
+
+/// What sort of thing a [`Target`] is, and so what its text means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(in crate::analysis) enum Origin {
+    /// A module, or something reached from one: the qualified name.
+    Name,
+    /// A tool's function: the tool's name, or nothing for `call_tool`.
+    Tool,
+    /// A format string: the attributes that its fields read, with spaces between.
+    Template,
+    /// The result of `attrgetter`: the dotted attribute that it reads.
+    Getter,
+    /// The class of an unknown object.
+    Class,
+    /// Whatever a later call of the session binds to a global: its name and any attribute steps.
+    Late,
+}
+
+/// Something that the analysis follows.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(in crate::analysis) struct Target {
+    pub origin: Origin,
+    pub text: Arc<str>,
+}
+
+/// A target, and how it came to be in a node.
+#[derive(Clone, Debug)]
+pub(in crate::analysis) struct Value {
+    pub target: Target,
+    /// Aliases, oldest first, with spaces between.
+    pub via: Option<Arc<str>>,
+    /// Where it was last named.
+    pub span: Span,
+}
+
+impl Value {
+    pub(super) fn new(origin: Origin, text: &str, span: Span) -> Self {
+        Self { target: Target { origin, text: text.into() }, via: None, span }
+    }
+
+    fn renamed(&self, text: &str) -> Self {
+        Self { target: Target { origin: self.target.origin, text: text.into() }, ..self.clone() }
+    }
+
+    fn aliased(&self, alias: &str, span: Span) -> Self {
+        let alias = &alias[..alias.floor_char_boundary(MAX_VIA_BYTES)];
+        let via = match self.via.as_deref() {
+            None if self.target.text.rsplit('.').next() == Some(alias) => None,
+            None => Some(alias.into()),
+            Some(mut older) => {
+                while older.len() > MAX_VIA_BYTES {
+                    older = older.split_once(' ').map_or("", |(_, rest)| rest);
+                }
+                Some([older, " ", alias].concat().trim_start().into())
+            }
+        };
+        Self { target: self.target.clone(), via, span }
+    }
+}
+
+/// Everything that one value of the program may be.
+#[derive(Clone, Debug, Default)]
+pub(in crate::analysis) struct Values {
+    pub known: Vec<Value>,
+    /// It may also be an object of unknown origin.
+    pub unknown: bool,
+}
+
+impl Values {
+    pub(super) fn holds(&self, target: &Target) -> bool {
+        self.known.iter().any(|value| value.target == *target)
+    }
+
+    /// Late targets have room of their own, so that they never crowd out present ones.
+    fn is_full_for(&self, target: &Target) -> bool {
+        let present = self.present().count();
+        MAX_TARGETS
+            == if target.origin == Origin::Late { self.known.len() - present } else { present }
+    }
+
+    /// The targets that are there now, as opposed to those that a later call may bring.
+    pub(super) fn present(&self) -> impl Iterator<Item = &Target> {
+        self.known.iter().map(|value| &value.target).filter(|target| target.origin != Origin::Late)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct NodeId(u32);
+
+/// The node of every value about which nothing is known. Nothing flows into it.
+pub(super) const UNKNOWN: NodeId = NodeId(0);
+
+/// What happens to a value as it crosses an edge.
+pub(super) enum Flow<'a> {
+    Copy(NodeId),
+    Alias(NodeId, Cow<'a, str>, Span),
+    Member(NodeId, Cow<'a, str>),
+    /// The value is called: the call's index, and the node of its result.
+    Callee(usize, NodeId),
+}
+
+struct Edge<'a> {
+    flow: Flow<'a>,
+    next: Option<u32>,
+}
+
+#[derive(Default)]
+struct Node {
+    values: Values,
+    edges: Option<u32>,
+}
+
+pub(super) struct Graph<'a> {
+    nodes: Vec<Node>,
+    edges: Vec<Edge<'a>>,
+    /// Values on their way to a node; `None` is an unknown object.
+    arriving: Vec<(NodeId, Option<Value>)>,
+    steps: usize,
+    /// Calls, each with a target that it has been found to call.
+    pub called: Vec<(usize, Target)>,
+    /// Values that could be followed no further.
+    pub lost: Vec<Value>,
+}
+
+impl<'a> Graph<'a> {
+    pub(super) fn new() -> Self {
+        let mut nodes = Vec::with_capacity(32);
+        nodes.push(Node { values: Values { known: Vec::new(), unknown: true }, edges: None });
+        let edges = Vec::with_capacity(16);
+        Self { nodes, edges, arriving: Vec::new(), steps: 0, called: Vec::new(), lost: Vec::new() }
+    }
+
+    pub(super) fn node(&mut self) -> NodeId {
+        self.nodes.push(Node::default());
+        NodeId(self.nodes.len() as u32 - 1)
+    }
+
+    pub(super) fn node_of(&mut self, value: Value) -> NodeId {
+        let node = self.node();
+        self.nodes[node.0 as usize].values.known.push(value);
+        node
+    }
+
+    pub(super) fn union(&mut self, first: NodeId, second: NodeId) -> NodeId {
+        if first == second {
+            return first;
+        }
+        let node = self.node();
+        self.copy(first, node);
+        self.copy(second, node);
+        node
+    }
+
+    /// The node for an attribute of `owner`.
+    pub(super) fn member(&mut self, owner: NodeId, name: Cow<'a, str>) -> NodeId {
+        if owner == UNKNOWN && name != "__class__" {
+            return UNKNOWN;
+        }
+        let node = self.node();
+        self.connect(owner, Flow::Member(node, name));
+        node
+    }
+
+    pub(super) fn values(&self, node: NodeId) -> &Values {
+        &self.nodes[node.0 as usize].values
+    }
+
+    /// Once true, the graph is incomplete and the code must be refused.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.steps > MAX_STEPS
+    }
+
+    pub(super) fn add(&mut self, node: NodeId, value: Value) {
+        self.arriving.push((node, Some(value)));
+        self.settle();
+    }
+
+    pub(super) fn add_all(&mut self, node: NodeId, values: &Values, span: Span) {
+        let known = values.known.iter().map(|value| Some(Value { span, ..value.clone() }));
+        let all = known.chain(values.unknown.then_some(None));
+        self.arriving.extend(all.map(|value| (node, value)));
+        self.settle();
+    }
+
+    pub(super) fn copy(&mut self, from: NodeId, to: NodeId) {
+        self.connect(from, Flow::Copy(to));
+    }
+
+    pub(super) fn connect(&mut self, from: NodeId, flow: Flow<'a>) {
+        self.steps += 1;
+        if self.is_exhausted() {
+            return;
+        }
+        let edge = self.edges.len();
+        let next = self.nodes[from.0 as usize].edges.replace(edge as u32);
+        self.edges.push(Edge { flow, next });
+        if self.values(from).unknown {
+            self.cross(edge, None);
+        }
+        for index in 0..self.values(from).known.len() {
+            let value = self.values(from).known[index].clone();
+            self.cross(edge, Some(&value));
+        }
+        self.settle();
+    }
+
+    fn settle(&mut self) {
+        while let Some((node, value)) = self.arriving.pop() {
+            let Node { values, edges } = &mut self.nodes[node.0 as usize];
+            match &value {
+                None if values.unknown => continue,
+                None => values.unknown = true,
+                Some(value) if values.holds(&value.target) => continue,
+                Some(value) if values.is_full_for(&value.target) => {
+                    self.lost.push(value.clone());
+                    self.arriving.push((node, None));
+                    continue;
+                }
+                Some(value) => values.known.push(value.clone()),
+            }
+            let mut next = *edges;
+            while let Some(edge) = next {
+                self.cross(edge as usize, value.as_ref());
+                next = self.edges[edge as usize].next;
+            }
+        }
+    }
+
+    fn cross(&mut self, edge: usize, value: Option<&Value>) {
+        self.steps += usize::from(value.is_some());
+        if self.is_exhausted() {
+            return;
+        }
+        let arriving = &mut self.arriving;
+        match (&self.edges[edge].flow, value) {
+            (Flow::Copy(to), _) => arriving.push((*to, value.cloned())),
+            (Flow::Alias(to, alias, span), _) => {
+                arriving.push((*to, value.map(|value| value.aliased(alias, *span))));
+            }
+            (Flow::Callee(_, result), None) => arriving.push((*result, None)),
+            (Flow::Callee(call, _), Some(callee)) => {
+                self.called.push((*call, callee.target.clone()))
+            }
+            (Flow::Member(to, name), None) => {
+                arriving.push((*to, None));
+                if name == "__class__" {
+                    arriving.push((*to, Some(Value::new(Origin::Class, "", Span::default()))));
+                }
+            }
+            (Flow::Member(to, name), Some(owner)) => {
+                let text = &*owner.target.text;
+                let fits = text.len() + name.len() < MAX_NAME_BYTES;
+                match owner.target.origin {
+                    _ if name == "__call__" => arriving.push((*to, Some(owner.clone()))),
+                    Origin::Name if fits => library::member(text, name, |found| {
+                        arriving.push((*to, Some(owner.renamed(found))));
+                    }),
+                    Origin::Late if fits => {
+                        arriving.push((*to, Some(owner.renamed(&[text, ".", name].concat()))));
+                    }
+                    Origin::Class | Origin::Getter => arriving.push((*to, None)),
+                    Origin::Tool if matches!(&**name, "__name__" | "__doc__") => {
+                        arriving.push((*to, None));
+                    }
+                    _ => {
+                        self.lost.push(owner.clone());
+                        arriving.push((*to, None));
+                    }
+                }
+            }
+        }
+    }
+}
