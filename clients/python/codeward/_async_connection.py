@@ -44,7 +44,6 @@ class AsyncConnection:
         self._pending: dict[int, _Exchange] = {}
         self._lines = _protocol.Lines()
         self._unsent = bytearray()
-        self._last_request_bytes: int | None = None
         self._ended: asyncio.Future[None] = self.loop.create_future()
         if sys.platform == "win32":  # Its event loops cannot watch an anonymous pipe.
             _threads.spawn(self._read_on_thread)
@@ -61,7 +60,7 @@ class AsyncConnection:
     ) -> Any:
         """Send a request and return its result."""
         identifier = next(self._identifiers)
-        sent = self._write(_protocol.request(identifier, method, members), is_request=True)
+        sent = self._write(_protocol.request(identifier, method, members), identifier)
         if not sent and self.process.started:
             self.failure = self.failure or RunnerDied("the runner has ended")
             raise Undelivered(str(self.failure))
@@ -145,8 +144,7 @@ class AsyncConnection:
                 _threads.spawn(partial(self._answer_on_thread, exchange, exchange.host, message))
 
     def _fail_all(self) -> None:
-        alone = len(self._pending) == 1 and not self._unsent
-        cause = self.process.cause_of_death(self._last_request_bytes if alone else None)
+        cause = self.process.cause_of_death(list(self._pending))
         self.failure = self.failure or cause
         self._stop_writing()
         if sys.platform != "win32":
@@ -207,9 +205,9 @@ class AsyncConnection:
             task.add_done_callback(exchange.tasks.discard)
         return task
 
-    def _write(self, data: bytes, is_request: bool = False) -> bool:
+    def _write(self, data: bytes, request: int | None = None) -> bool:
         """Write `data` now or when the pipe has room; false if the process is gone."""
-        self._last_request_bytes = len(data) if is_request else None
+        self.process.last_written = None, 0
         if self._unsent:
             self._unsent += data
             return True
@@ -220,6 +218,8 @@ class AsyncConnection:
         if written < len(data):
             self._unsent += memoryview(data)[written:]
             self.loop.add_writer(self.process.requests, self._flush)
+        else:
+            self.process.last_written = request, written
         return True
 
     def _flush(self) -> None:

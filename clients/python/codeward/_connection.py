@@ -68,7 +68,6 @@ class Connection:
         self._lines = _protocol.Lines()
         self._unread: collections.deque[bytes] = collections.deque()
         self._writing = threading.Lock()
-        self._last_request_bytes: int | None = None
 
     def request(
         self,
@@ -83,9 +82,9 @@ class Connection:
         exchange = self._pending[identifier] = _Exchange(host)
         stop = None
         try:
-            if not self._write(_protocol.request(identifier, method, members), is_request=True):
-                del self._pending[identifier]
-                self.failure = self.failure or self.process.cause_of_death(None)
+            if not self._write(_protocol.request(identifier, method, members), identifier):
+                self._pending.pop(identifier, None)
+                self.failure = self.failure or self.process.cause_of_death([])
                 raise Undelivered(str(self.failure)) if self.process.started else self.failure
             if cancel:
                 stop = partial(_threads.spawn, partial(self._cancel, identifier))
@@ -198,8 +197,7 @@ class Connection:
         return None
 
     def _fail_all(self) -> None:
-        alone = len(self._pending) == 1
-        cause = self.process.cause_of_death(self._last_request_bytes if alone else None)
+        cause = self.process.cause_of_death(list(self._pending))
         self.failure = self.failure or cause
         while self._pending:
             self._pending.popitem()[1].mailbox.put(cause)
@@ -240,10 +238,10 @@ class Connection:
         if ask["params"]["run"] not in self._pending:
             awaited.cancel()
 
-    def _write(self, data: bytes, is_request: bool = False) -> bool:
+    def _write(self, data: bytes, request: int | None = None) -> bool:
         """Write all of `data`; false if the process is gone."""
         with self._writing:
-            self._last_request_bytes = len(data) if is_request else None
+            self.process.last_written = None, 0
             try:
                 written = self.process.requests.write(data)
                 while written < len(data):
@@ -255,4 +253,5 @@ class Connection:
                 if len(data) > 512:
                     self.process.kill()
                 raise
+            self.process.last_written = request, written
         return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import inspect
 from collections.abc import Awaitable, Callable
+from threading import current_thread, main_thread
 from typing import Any, Literal
 
 from . import _protocol
@@ -57,6 +58,8 @@ class Host:
         except GeneratorExit:
             raise
         except BaseException as error:  # A tool that is cancelled from within has failed too.
+            if isinstance(error, KeyboardInterrupt) and current_thread() is main_thread():
+                raise
             return _failed(ask, error)
 
     def _call(self, ask: Message) -> Any:

@@ -74,7 +74,8 @@ def launch(options: Options) -> Launch:
         settings["tools"] = settings.pop("configured_tools")
     if "mounts" in settings:
         settings["mounts"] = [_mount(mount) for mount in settings["mounts"]]
-    if file := settings.pop("config", None):
+    # Options never silently displace the file that an operator named.
+    if file := settings.pop("config", None) or os.environ.get("CODEWARD_CONFIG"):
         return Launch([*arguments, f"--config={os.fspath(file)}", *_flags(settings)], os.getcwd())
     text = "".join(f"{_toml(key)} = {_toml(value)}\n" for key, value in settings.items())
     return Launch(arguments, os.getcwd(), text.encode())
@@ -97,7 +98,7 @@ def _flags(settings: dict[str, Any]) -> list[str]:
             raise ValueError(f"{mount} cannot be added to a configuration file: write it there")
         flags.append(f"--mount={os.fspath(mount.host)}:{mount.path}:{access}")
     if settings:
-        raise ValueError(f"with config=, set {', '.join(settings)} in that file")
+        raise ValueError(f"set {', '.join(settings)} in the file of config= or $CODEWARD_CONFIG")
     return flags
 
 

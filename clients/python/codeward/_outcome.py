@@ -74,6 +74,12 @@ class ApprovalRequest:
     tool: str | None = None
     arguments: dict[str, Any] | None = None
 
+    def __str__(self) -> str:
+        """The question, with control characters escaped so that code cannot hide in a terminal."""
+        subject = self.code if self.tool is None else f"{self.tool}({self.arguments!r})"
+        text = f"{subject}\n{self.reason}".expandtabs()
+        return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
 
 @dataclass(frozen=True)
 class Description:

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
+import weakref
 from typing import IO, NamedTuple
 
 from ._errors import RunnerDied, StartError, Undelivered
@@ -76,7 +77,6 @@ def _start(launch: Launch) -> subprocess.Popen[bytes]:
         return _spawn(launch)
     if sys.platform == "win32":
         import tempfile
-        import weakref
 
         # There a pipe has no name to pass.
         descriptor, path = tempfile.mkstemp(".toml")
@@ -108,6 +108,9 @@ class Process:
         self.owner = os.getpid()
         self.started = False
         """Whether it has answered, and so accepted its configuration."""
+        self.last_written: tuple[int | None, int] = None, 0
+        """The number and size of the last message, if that was a request and was written whole."""
+        _processes.add(self)
         self._last_words: collections.deque[str] = collections.deque(maxlen=40)
         self._logger = threading.Thread(target=self._relay_log, name="codeward-log", daemon=True)
         self._logger.start()
@@ -141,15 +144,16 @@ class Process:
         """End it now. Its workers end with it."""
         self._child.kill()
 
-    def cause_of_death(self, last_request_bytes: int | None) -> Exception:
-        """Why its output ended. Pass the size of the last thing written, if that was a request."""
+    def cause_of_death(self, pending: list[int]) -> Exception:
+        """Why its output ended, with these requests unanswered."""
         status = self.wait()
         self._logger.join(1)
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         words = "\n".join(self._last_words.copy())
         if not self.started:
             return StartError(re.sub(r"/dev/fd/\d+", "<options>", words) or f"the runner {how}")
-        unread = last_request_bytes is not None and self._unread_bytes() >= last_request_bytes
+        request, size = self.last_written
+        unread = pending == [request] and self._unread_bytes() >= size
         return (Undelivered if unread else RunnerDied)(f"the runner {how}\n{words}".rstrip())
 
     def _unread_bytes(self) -> int:
@@ -159,3 +163,14 @@ class Process:
         import termios
 
         return int.from_bytes(fcntl.ioctl(self.requests, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
+def _leave_to_parent() -> None:
+    """A fork that held a runner's input open would keep it from ending."""
+    for process in _processes:
+        process.requests.close()
+
+
+_processes: weakref.WeakSet[Process] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_parent)

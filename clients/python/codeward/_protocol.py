@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import decimal
 import json
 from typing import Any
 
@@ -47,6 +48,18 @@ def _long_integer(digits: str) -> int:
     return _long_integer(digits[:-half]) * scale + _long_integer(digits[-half:])
 
 
+def _encode_long_integers(value: Any) -> str:
+    """`encode`, slowly, without lifting the limit on digits for the whole host."""
+    if type(value) is int:
+        return str(decimal.Decimal(value))
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(_encode_long_integers, value)) + "]"
+    if isinstance(value, dict):
+        pairs = (encode({key: 0})[1:-2] + _encode_long_integers(v) for key, v in value.items())
+        return "{" + ",".join(pairs) + "}"
+    return encode(value)
+
+
 def decode(line: bytes) -> Message:
     """Parse one message."""
     text = line.decode()
@@ -68,7 +81,13 @@ def request(identifier: int, method: str, members: str) -> bytes:
 def answer(identifier: int, value: Any) -> bytes:
     """The answer to a request of the runner; a failure if JSON cannot hold the value."""
     try:
-        return f'{{"jsonrpc":"2.0","id":{identifier},"result":{encode(value)}}}\n'.encode()
+        try:
+            text = encode(value)
+        except ValueError as error:
+            if "int_max_str_digits" not in str(error):
+                raise
+            text = _encode_long_integers(value)
+        return f'{{"jsonrpc":"2.0","id":{identifier},"result":{text}}}\n'.encode()
     except Exception as error:
         return failure(identifier, _errors.ToolError(f"the tool's answer is not JSON: {error}"))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import decimal
@@ -155,13 +156,14 @@ def _union(options: list[Shape]) -> Shape:
         return Shape(schema)
 
     def convert(value: Any) -> Any:
-        kinds = (_JSON_TYPES[type(value)], "number" if type(value) is int else None, None)
-        for option in options:
-            if option.schema.get("type") in kinds and value in option.schema.get("enum", [value]):
-                try:
-                    return option.read(value)
-                except (TypeError, ValueError, ArithmeticError):
-                    continue
+        exact = _JSON_TYPES[type(value)]
+        near = {"integer": "number", "number": "integer"}.get(exact)
+        for kinds in ((exact, None), (near,)):
+            for option in options:
+                listed = value in option.schema.get("enum", [value])
+                if listed and option.schema.get("type") in kinds:
+                    with contextlib.suppress(TypeError, ValueError, ArithmeticError):
+                        return option.read(value)
         raise ValueError(f"{value!r} is none of the types that the tool takes")
 
     return Shape(schema, convert)
@@ -211,6 +213,8 @@ class _Builder:
             return self._array(list, arguments)
         if kind in (tuple, set, frozenset, abc.Set):
             return self._array(set if kind is abc.Set else kind, arguments)
+        if kind is int:  # JSON Schema counts 2.0 as an integer, but `range` does not.
+            return Shape({"type": "integer"}, int)
         if kind in _JSON_TYPES:
             return Shape({"type": _JSON_TYPES[kind]})
         if kind in _WRITTEN_AS_TEXT:
@@ -264,7 +268,7 @@ class _Builder:
             required = [
                 f.name for f in given if f.default is f.default_factory is dataclasses.MISSING
             ]
-            members = _object({f.name: self.shape(hints.get(f.name)) for f in given}, required)
+            members = _object({f.name: self.shape(hints.get(f.name, Any)) for f in given}, required)
             build: Any = kind
             shape = Shape(members.schema, lambda value: build(**members.read(value)))
         else:

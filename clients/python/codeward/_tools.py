@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import types
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, overload
@@ -17,6 +18,7 @@ class Tool:
     """A function that code may call, with what the model and the policies are told about it.
 
     The name, description and schema default to the function's name, docstring and annotations.
+    A call that takes longer than `timeout_seconds` fails, and the code can catch that.
     """
 
     def __init__(
@@ -27,6 +29,7 @@ class Tool:
         description: str | None = None,
         input_schema: Mapping[str, Any] | None = None,
         requires_approval: bool = False,
+        timeout_seconds: float | None = None,
     ) -> None:
         if not callable(function):
             raise TypeError(f"a tool must be a function, not {function!r}")
@@ -49,6 +52,8 @@ class Tool:
             self._spec["description"] = description
         if requires_approval:
             self._spec["requires_approval"] = True
+        if timeout_seconds is not None:
+            self._spec["timeout_seconds"] = timeout_seconds
         self._declaration = encode(self._spec)
 
     @property
@@ -86,6 +91,7 @@ class Tool:
             description=self.description,
             input_schema=self.input_schema if own_schema else None,
             requires_approval=self.requires_approval,
+            timeout_seconds=self._spec.get("timeout_seconds"),
         )
 
     def __repr__(self) -> str:
@@ -116,6 +122,7 @@ def tool(
     description: str | None = None,
     input_schema: Mapping[str, Any] | None = None,
     requires_approval: bool = False,
+    timeout_seconds: float | None = None,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **declared: Any) -> Any:
     """`Tool` as a decorator: `@tool(requires_approval=True)`."""
@@ -130,16 +137,21 @@ def with_returns(description: str | None, returns: str | None) -> str:
 Tools = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
 
+_EQUAL_ONLY_IF_SAME = (Tool, types.FunctionType, types.MethodType, functools.partial)
+
+
 class Toolbox:
     """The tools of one run, with their declarations as JSON."""
 
     __slots__ = ("by_name", "declarations", "_given")
 
     def __init__(self, given: tuple[Any, ...] = ()) -> None:
-        self._given = given
+        self._given: tuple[Any, ...] | None = given
         self.by_name: dict[str, Tool] = {}
         for entry in given:
             name, function = entry if isinstance(entry, tuple) else (None, entry)
+            if not isinstance(function, _EQUAL_ONLY_IF_SAME):
+                self._given = None
             if not isinstance(function, Tool):
                 function = Tool(function, name=name)
             elif name is not None:

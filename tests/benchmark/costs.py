@@ -1,0 +1,107 @@
+"""What codeward's own parts cost: the client, confinement, checking, and memory at rest."""
+
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import codeward
+
+from . import contenders, programs
+from .contenders import ASYNC, SYNC, Stage
+from .results import Race, Results, Target
+from .rpc import Rpc
+from .timing import Pace, Sample, interleave, timed
+
+_MEGABYTE = 1e6
+
+
+def _many_short_turns(pace: Pace) -> Pace:
+    """For a small difference between large times, which drift would hide."""
+    return Pace(pace.rounds * 8, pace.turn_seconds / 4)
+
+
+def client(stage: Stage, pace: Pace) -> Results:
+    program, work, raw = programs.TWO_LINES, "the Python client", "raw JSON-RPC"
+    rpc = Rpc(stage, "serve", "--python", sys.executable)
+    samples = {
+        raw: timed(lambda: rpc.request("execute", {"code": program.text()}).get("result")),
+        SYNC: timed(contenders.codeward_sync(stage, program)),
+        ASYNC: stage.timed_async(contenders.codeward_async(stage, program)),
+    }
+    times = interleave(samples, lambda _: program.answer, _many_short_turns(pace))
+    targets = [
+        Target(work, f"{name} − {raw}", (times[name].median - times[raw].median) * 1e6, "µs", 50)
+        for name in (SYNC, ASYNC)
+    ]
+    return Results(targets, [Race(work, times)])
+
+
+def isolation(stage: Stage, pace: Pace) -> Results:
+    program, work = programs.TWO_LINES, "confinement"
+    samples = {}
+    for tier in ("process", "landlock", "namespaces"):
+        try:
+            samples[tier] = timed(contenders.codeward_sync(stage, program, isolation=tier))
+        except codeward.StartError as error:
+            print(f"{tier} is left out: {error}", file=sys.stderr)
+    times = interleave(samples, lambda _: program.answer, _many_short_turns(pace))
+    targets = [
+        Target(work, f"{tier} / process", times[tier].median / times["process"].median, "×", 1.2)
+        for tier in list(times)[1:]
+    ]
+    return Results(targets, [Race(work, times)])
+
+
+def check(stage: Stage, pace: Pace) -> Results:
+    runner = stage.enter_context(codeward.Runner(python=sys.executable))
+
+    def checking(lines: int) -> Sample:
+        program = programs.of_length(lines)
+        return timed(lambda: runner.check(program.text()).status)
+
+    bounds = {"50 lines": 0.2, "10,000 lines": 50.0}
+    times = interleave(
+        {"50 lines": checking(50), "10,000 lines": checking(10_000)}, lambda _: "ok", pace
+    )
+    work = "check, through the client"
+    targets = [Target(work, name, times[name].median * 1e3, "ms", bounds[name]) for name in bounds]
+    return Results(targets, [Race(work, times)])
+
+
+def memory(stage: Stage, pace: Pace) -> Results:
+    runner = stage.enter_context(codeward.Runner(python=sys.executable))
+    for _ in range(20 * pace.rounds):
+        assert runner.run(programs.TWO_LINES.text()).ok
+        time.sleep(0.003)
+    time.sleep(0.5)
+    assert runner.pid
+    family = dict(_descendants(runner.pid))
+    workers = [pid for pid, has_children in family.items() if not has_children]
+    template = max(_megabytes(pid, "Rss") for pid in family if pid not in workers)
+    own = max(_megabytes(pid, "Private_Clean", "Private_Dirty") for pid in workers)
+    work = "memory at rest"
+    return Results(
+        [
+            Target(work, "runner, resident", _megabytes(runner.pid, "Rss"), "MB", 40),
+            Target(work, "template, resident", template, "MB"),
+            Target(work, f"largest of {len(workers)} spare workers, its own", own, "MB", 5),
+        ]
+    )
+
+
+def _children(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for listed in lists for child in listed.read_text().split()]
+
+
+def _descendants(pid: int) -> Iterator[tuple[int, bool]]:
+    for child in _children(pid):
+        if Path(f"/proc/{child}/cmdline").read_bytes():  # Not one that awaits reaping.
+            yield child, bool(_children(child))
+            yield from _descendants(child)
+
+
+def _megabytes(pid: int, *fields: str) -> float:
+    lines = (line.split() for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
+    return sum(int(line[1]) for line in lines if line[0].rstrip(":") in fields) * 1024 / _MEGABYTE

@@ -1,0 +1,167 @@
+"""One job, done through each of codeward's interfaces."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import codeward
+
+from .contenders import Stage, answer_of
+from .programs import TWO_LINES, Program, add
+from .rpc import QUIET, Rpc
+from .timing import Sample, timed
+
+
+@dataclass(frozen=True)
+class Job:
+    """`runs` runs of a program: all at once, or one after another in a session."""
+
+    program: Program = TWO_LINES
+    runs: int = 1
+    in_session: bool = False
+    config: str = ""
+    unused_tools: int = 0
+
+
+Interface = Callable[[Stage, Job], Sample]
+"""Sets up a job. Each sample answers with the list of its runs' results."""
+
+
+def folder(stage: Stage) -> Path:
+    return Path(stage.enter_context(tempfile.TemporaryDirectory()))
+
+
+def config_file(stage: Stage, job: Job) -> str:
+    schema = '{ type = "object", properties = { a = { type = "integer" } } }'
+    tools = "".join(
+        f'[tools.command.unused_{n}]\nargv = ["cat"]\ninput_schema = {schema}\n'
+        for n in range(job.unused_tools)
+    )
+    path = folder(stage) / "codeward.toml"
+    path.write_text(f"python = {json.dumps(sys.executable)}\n{job.config}{tools}")
+    return str(path)
+
+
+def _host_tools(job: Job) -> list[codeward.Tool]:
+    unused = [codeward.Tool(add, name=f"unused_{n}") for n in range(job.unused_tools)]
+    return [*map(codeward.Tool, job.program.tools), *unused]
+
+
+def _command(stage: Stage, job: Job, name: str) -> Callable[[], Any]:
+    command = [codeward.find_binary(), name, "--json", "--config", config_file(stage, job), "-"]
+
+    def printed() -> Any:
+        code = job.program.text().encode()
+        return json.loads(subprocess.run(command, input=code, stdout=subprocess.PIPE).stdout)
+
+    return printed
+
+
+def _result(outcome: dict[str, Any]) -> Any:
+    return outcome.get("result", outcome)
+
+
+def run(stage: Stage, job: Job) -> Sample:
+    outcome = _command(stage, job, "run")
+    return timed(lambda: [_result(outcome())])
+
+
+def check(stage: Stage, job: Job) -> Sample:
+    """Runs nothing, so it answers with the verdict."""
+    verdict = _command(stage, job, "check")
+    return timed(lambda: verdict()["status"])
+
+
+def serve(stage: Stage, job: Job) -> Sample:
+    config = config_file(stage, replace(job, unused_tools=0))
+    rpc = Rpc(stage, "serve", "--config", config, tools=job.program.tools)
+    tools = [{"name": each.name, "input_schema": each.input_schema} for each in _host_tools(job)]
+
+    def at_once() -> list[Any]:
+        for _ in range(job.runs):
+            rpc.start("execute", {"code": job.program.text(), "tools": tools})
+        return [_result(rpc.finish()) for _ in range(job.runs)]
+
+    def in_session() -> list[Any]:
+        session = rpc.request("session.open", {})
+        calls = ({"code": job.program.text(), **session} for _ in range(job.runs))
+        results = [_result(rpc.request("execute", call)) for call in calls]
+        rpc.request("session.close", session)
+        return results
+
+    return timed(in_session if job.in_session else at_once)
+
+
+def client(stage: Stage, job: Job) -> Sample:
+    config = config_file(stage, replace(job, unused_tools=0))
+    runner = stage.enter_context(codeward.Runner(config=config, tools=_host_tools(job)))
+    threads = stage.enter_context(ThreadPoolExecutor(job.runs))
+
+    def at_once() -> list[Any]:
+        programs = [job.program.text() for _ in range(job.runs)]
+        outcomes = map(runner.run, programs) if job.runs == 1 else threads.map(runner.run, programs)
+        return [answer_of(outcome) for outcome in outcomes]
+
+    def in_session() -> list[Any]:
+        with runner.session() as session:
+            return [answer_of(session.run(job.program.text())) for _ in range(job.runs)]
+
+    return timed(in_session if job.in_session else at_once)
+
+
+def mcp(stage: Stage, job: Job) -> Sample:
+    rpc = Rpc(stage, "mcp", "--config", config_file(stage, job))
+    about = {"name": "benchmark", "version": "1"}
+    rpc.request(
+        "initialize", {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": about}
+    )
+    rpc.send(method="notifications/initialized")
+
+    def start(**more: Any) -> None:
+        arguments = {"code": job.program.text(), **more}
+        rpc.start("tools/call", {"name": "execute_code", "arguments": arguments})
+
+    def at_once() -> list[Any]:
+        for _ in range(job.runs):
+            start()
+        return [_result(rpc.finish()["structuredContent"]) for _ in range(job.runs)]
+
+    def in_session() -> list[Any]:
+        session, results = "new", []
+        for left in reversed(range(job.runs)):
+            start(session=session, end_session=not left)
+            outcome = rpc.finish()["structuredContent"]
+            session = outcome.get("session")
+            results.append(_result(outcome))
+        return results
+
+    return timed(in_session if job.in_session else at_once)
+
+
+def library(stage: Stage, job: Job) -> Sample:
+    """Through runner/examples/timed.rs, which times itself."""
+    program = Path(codeward.find_binary()).parent / "examples" / "timed"
+    if not program.exists():
+        sys.exit(f"{program} is missing: build it with `cargo build --example timed`")
+    pipe, command = subprocess.PIPE, [str(program), config_file(stage, job)]
+    child = stage.enter_context(
+        subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=QUIET)
+    )
+
+    def sample() -> tuple[float, Any]:
+        assert child.stdin and child.stdout
+        batch = {
+            "programs": [job.program.text() for _ in range(job.runs)],
+            "in_session": job.in_session,
+        }
+        print(json.dumps(batch), file=child.stdin, flush=True)
+        seconds, outcomes = json.loads(child.stdout.readline())
+        return seconds, [_result(outcome) for outcome in outcomes]
+
+    return sample

@@ -1,0 +1,44 @@
+"""The benchmark's own arithmetic and reporting. Nothing here is timed."""
+
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from benchmark import chart, tables
+from benchmark.results import Growth, Race, Results, Target
+from benchmark.timing import Pace, Times, WrongAnswer, interleave
+
+RESULTS = Results(
+    [Target("won", "a / b", 0.4, "×", 0.5), Target("lost", "rate", 900, "/s", 1000, True)],
+    [Race("a < b", {"codeward sync": Times([0.002]), "Monty sync": Times([0.001])})],
+    [Growth("lines", 10, "linear", 1, 10), Growth("lines", 10, "quadratic", 1, 100)],
+)
+
+
+def test_a_wrong_answer_stops_the_benchmark():
+    with pytest.raises(WrongAnswer, match="cheat answered 41"):
+        interleave({"cheat": lambda: (0.0, 41)}, lambda _: 42, Pace(1, 0))
+
+
+def test_the_median_and_p99():
+    times = Times([float(n) for n in range(1, 201)])
+    assert (times.median, times.p99) == (100.5, 198)
+
+
+def test_losses_are_shown():
+    made = tables.tables(RESULTS)
+    assert ["missed" in line for line in made["targets"].splitlines()[2:]] == [False, True]
+    assert ["faster" in line for line in made["growth"].splitlines()[2:]] == [False, True]
+    assert "0.500×" in made["times"]
+
+
+def test_the_page_has_a_place_for_each_table_and_can_be_rewritten():
+    page = (Path(__file__).parents[2] / "docs/performance.md").read_text()
+    once = tables.fill(page, tables.tables(RESULTS))
+    assert "quadratic" in once and tables.fill(once, tables.tables(RESULTS)) == once
+
+
+def test_the_chart_puts_the_fastest_first():
+    svg = ElementTree.fromstring(chart.draw(RESULTS.races))
+    words = [text.text for text in svg.findall("{*}text")]
+    assert words[-5:] == ["a < b", "Monty sync", "1.00", "codeward sync", "2.00"]
