@@ -7,6 +7,7 @@ mod junit;
 mod kit;
 mod mutate;
 mod project;
+pub mod replay;
 
 pub use cases::case_files;
 pub use harness::{CaseResult, Harness, Target};

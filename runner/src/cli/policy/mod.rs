@@ -1,6 +1,7 @@
 //! `codeward policy`: the policy author's workbench.
 
 mod explain;
+mod replay;
 mod test;
 
 use std::io::Write;
@@ -45,6 +46,8 @@ enum Command {
     Test(test::Args),
     /// Show the facts of a program, and each policy's verdict and time
     Explain(explain::Args),
+    /// Decide the runs of an audit log again, and show which verdicts change
+    Replay(replay::Args),
 }
 
 pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
@@ -53,6 +56,7 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
         Command::Build { dir } => build(&dir),
         Command::Test(args) => test::run(args, options),
         Command::Explain(args) => explain::run(args, options),
+        Command::Replay(args) => replay::run(args, options),
     }
 }
 
