@@ -35,7 +35,14 @@ impl From<wasmtime::Error> for Fault {
             Some(Trap::OutOfFuel) => Self::Time,
             Some(trap) => Self::Trap(trap.to_string().replace("wasm trap: ", "")),
             // What is left is the canonical ABI's: bad text, a wild pointer, or too much data.
-            None => Self::BadAnswer(error.root_cause().to_string()),
+            None => Self::BadAnswer(match error.root_cause().to_string() {
+                // Wasmtime's type for this is private. Only the wording depends on the match.
+                cause if cause.contains("too much data") => format!(
+                    "it floods the runner with more than {} MiB of findings or other data",
+                    super::wasm::ANSWER_BYTES >> 20
+                ),
+                cause => cause,
+            }),
         }
     }
 }

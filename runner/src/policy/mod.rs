@@ -24,3 +24,6 @@ pub use loaded::{PolicyInfo, Rule};
 pub use opinion::{FAULT_RULE, OMITTED_RULE, Opinion};
 pub use ruling::{Decision, Ruling};
 pub use set::PolicySet;
+
+#[cfg(test)]
+mod tests;

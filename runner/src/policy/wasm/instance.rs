@@ -13,7 +13,7 @@ use crate::policy::Decision;
 use crate::policy::fault::Fault;
 
 /// The most that a policy can hand to the host at once.
-const ANSWER_BYTES: usize = 4 << 20;
+pub const ANSWER_BYTES: usize = 4 << 20;
 
 /// How much work and memory one call into a policy may take.
 #[derive(Clone, Copy, Debug)]

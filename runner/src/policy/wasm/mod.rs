@@ -11,7 +11,7 @@ mod wasi;
 pub(super) use bindings::codeward::policy::types;
 pub(super) use compiled::Compiled;
 pub(super) use engines::{Lane, MEMORY_BYTES};
-pub(super) use instance::{Allowance, Answer, Instance};
+pub(super) use instance::{ANSWER_BYTES, Allowance, Answer, Instance};
 pub(super) use subject::{Question, Subject};
 
 mod bindings {
