@@ -118,3 +118,77 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_configuration_of_the_first_release_still_loads() {
+    let (folder, config) = load(include_str!("fixtures/version-1.toml"));
+    let config = config.unwrap();
+    assert_eq!(config.python, Some(folder.path().join("venv/bin/python")));
+    assert_eq!((config.limits.timeout_seconds, config.limits.queued_runs), (2.5, 0));
+    assert_eq!(config.mounts[0].access, Access::ReadWrite);
+    assert_eq!(config.policies["team"].mode, Mode::Monitor);
+}
+
+const REFERENCE: &str = include_str!("../../../docs/configuration.md");
+
+/// One entry in each list and map of tables, with nothing but its required keys.
+const SKELETON: &str = "
+    mounts = [{ host = 'required', path = 'required' }]
+    policies.NAME = {}
+    tools.command.NAME = { argv = ['required'] }
+    tools.mcp.NAME = {}
+    tools.http.NAME.allow = [{ url = 'required' }]";
+
+/// Each key in the reference's tables by its full name, with its default as JSON.
+fn documented_keys() -> BTreeMap<String, String> {
+    let (mut table, mut keys) = (None, BTreeMap::new());
+    for line in REFERENCE.lines() {
+        if let Some(heading) = line.strip_prefix("## ") {
+            let named = heading.starts_with('`').then(|| heading.trim_matches(['`', '[', ']']));
+            table =
+                named.map(|name| format!(".{name}")).or((heading == "Top level").then(String::new));
+        } else if let (Some(table), Some(row)) = (&table, line.strip_prefix("| `")) {
+            let cells: Vec<_> = row.split('|').map(|cell| cell.trim().trim_matches('`')).collect();
+            let default = match cells[1] {
+                "none" => "null".into(),
+                "required" => "required".into(),
+                value => serde_json::to_string(&value.parse::<toml::Value>().unwrap()).unwrap(),
+            };
+            keys.insert(format!("{table}.{}", cells[0]), default);
+        }
+    }
+    keys
+}
+
+#[test]
+fn the_reference_has_every_key_with_its_default_and_no_other() {
+    let mut documented = documented_keys();
+    let skeleton: Config = toml::from_str(SKELETON).unwrap();
+    let mut pending = vec![(String::new(), serde_json::to_value(skeleton).unwrap())];
+    while let Some((key, value)) = pending.pop() {
+        let inner = value.as_object().or(value[0].as_object()).filter(|inner| !inner.is_empty());
+        match (documented.remove(&key), inner) {
+            (Some(default), _) if default == "required" => {
+                assert!(value.to_string().contains("required"), "{key} has a default");
+            }
+            (Some(default), _) if value.is_number() => {
+                assert_eq!(default.parse().ok(), value.as_f64(), "{key}");
+            }
+            (Some(default), _) => {
+                assert_eq!(serde_json::from_str(&default).ok(), Some(value), "{key}");
+            }
+            (None, Some(inner)) => {
+                pending
+                    .extend(inner.iter().map(|(name, at)| (format!("{key}.{name}"), at.clone())));
+            }
+            (None, None) => panic!("docs/configuration.md lacks {key}"),
+        }
+    }
+    assert!(documented.is_empty(), "these are no keys: {documented:?}");
+}
+
+#[test]
+fn the_example_in_the_reference_loads() {
+    let example = REFERENCE.split("```").nth(1).unwrap().strip_prefix("toml").unwrap();
+    assert_eq!(load(example).1.unwrap().preload, ["pandas"]);
+}

@@ -43,7 +43,10 @@ async fn requires_approval_holds_unless_a_question_that_was_asked_covers_it() {
     assert_eq!(decisions(&[builtin(Mode::Monitor)]).await, [Allow, Ask]);
     assert_eq!(decisions(&[("team", probe("run = 'ask', covers = 'pay'"))]).await, [Ask, Allow]);
     assert_eq!(decisions(&[("team", probe("run = 'ask'"))]).await, [Ask, Ask]);
-    assert_eq!(decisions(&[("team", probe("covers = 'pay', watches = 'pay'"))]).await, [Allow, Ask]);
+    assert_eq!(
+        decisions(&[("team", probe("covers = 'pay', watches = 'pay'"))]).await,
+        [Allow, Ask]
+    );
 }
 
 #[tokio::test]
@@ -87,7 +90,10 @@ async fn a_failing_approver_denies() {
 
 #[tokio::test]
 async fn a_monitored_approver_only_leaves_notes() {
-    let config = PolicyConfig { mode: Mode::Monitor, ..probe("run = 'ask', call = 'deny', watches = 'pay'") };
+    let config = PolicyConfig {
+        mode: Mode::Monitor,
+        ..probe("run = 'ask', call = 'deny', watches = 'pay'")
+    };
     let (run, call) = rulings(&load([("team", config)]).unwrap(), &CallHistory::default()).await;
     assert_eq!((run.decision, messages(&run.findings)), (Decision::Allow, vec!["would ask: ask"]));
     assert_eq!((call.decision, call.findings[0].enforced), (Decision::Ask, false));

@@ -27,7 +27,10 @@ async fn each_fault_denies_and_names_the_policy_and_the_cause() {
             panic!("{act}: {findings:?}");
         };
         assert_eq!((&**policy, &**rule), ("team", FAULT_RULE), "{act}");
-        assert!(message.starts_with("policy `team` ") && message.contains(cause), "{act}: {message}");
+        assert!(
+            message.starts_with("policy `team` ") && message.contains(cause),
+            "{act}: {message}"
+        );
     }
 }
 
@@ -67,7 +70,8 @@ async fn a_looping_policy_does_not_hold_the_runtimes_thread() {
 
 #[tokio::test]
 async fn work_that_outgrows_the_quick_path_gets_its_true_answer() {
-    for (act, answer) in [("slow", "12499997500000"), ("large", "41943040"), ("try-large", "true")] {
+    for (act, answer) in [("slow", "12499997500000"), ("large", "41943040"), ("try-large", "true")]
+    {
         let policies = only(&format!("validate = '{act}'"));
         policies.replenish();
         assert_eq!(messages(&validate(&policies, "1").await), [answer]);

@@ -73,7 +73,14 @@ async fn wasi_grants_nothing_and_answers_alike_every_time() {
     let first = validate(&policies, "1").await;
     assert_eq!(
         messages(&first)[..6],
-        ["variables 0", "arguments 0", "input Some(\"\")", "file false", "socket false", "clock Some(0)"]
+        [
+            "variables 0",
+            "arguments 0",
+            "input Some(\"\")",
+            "file false",
+            "socket false",
+            "clock Some(0)"
+        ]
     );
     assert_eq!(validate(&policies, "1").await, first);
 }

@@ -21,7 +21,8 @@ fn a_file_that_is_no_policy_is_refused() {
     let whole = std::fs::read(probe("").component.unwrap()).unwrap();
     let exporting = |version: &str, more: &str| {
         let export = |name| format!(r#"(export "codeward:policy/{name}@{version}" (instance $i))"#);
-        let text = format!("(component {more} (instance $i) {} {})", export("setup"), export("validator"));
+        let text =
+            format!("(component {more} (instance $i) {} {})", export("setup"), export("validator"));
         wat::parse_str(text).unwrap()
     };
     for (bytes, cause) in [
@@ -59,7 +60,8 @@ fn a_policy_that_fails_while_it_loads_is_refused() {
 #[test]
 fn a_missing_component_is_named() {
     assert!(refusal(PolicyConfig::default()).contains("needs a `component`"));
-    let at = |path: &str| refusal(PolicyConfig { component: Some(path.into()), ..Default::default() });
+    let at =
+        |path: &str| refusal(PolicyConfig { component: Some(path.into()), ..Default::default() });
     assert!(at("no/such.wasm").contains("cannot read no/such.wasm"));
     assert!(at(".").contains("it is not a file"));
 }

@@ -23,8 +23,11 @@ fn probe(settings: &str) -> PolicyConfig {
 }
 
 /// These policies, and none of the built-ins.
-fn load(policies: impl IntoIterator<Item = (&'static str, PolicyConfig)>) -> anyhow::Result<PolicySet> {
-    let off = BUILTIN_NAMES.map(|name| (name, PolicyConfig { mode: Mode::Off, ..Default::default() }));
+fn load(
+    policies: impl IntoIterator<Item = (&'static str, PolicyConfig)>,
+) -> anyhow::Result<PolicySet> {
+    let off =
+        BUILTIN_NAMES.map(|name| (name, PolicyConfig { mode: Mode::Off, ..Default::default() }));
     let all = off.into_iter().chain(policies).map(|(name, config)| (name.to_owned(), config));
     PolicySet::load(&all.collect::<BTreeMap<_, _>>())
 }
