@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::cases::{self, Case, ExpectedFinding};
+use super::case::{Case, ExpectedFinding, as_json};
+use super::case_file::CaseFile;
 use super::mutate::{Mutant, mutants};
 use crate::analysis::{History, Program, analyse};
 use crate::outcome::{Finding, Status};
@@ -99,10 +100,19 @@ impl Harness {
         Self { filter, mutate: false, target, latest: None, declared, fired, decisions: 0 }
     }
 
-    /// Runs a file's cases as the iterator is read. Fails if the file is not a case file.
-    pub fn run_file(&mut self, path: &Path) -> Result<impl Iterator<Item = CaseResult>> {
-        let chosen = cases::read(path)?;
-        Ok(chosen.filter_map(|case| case.name.contains(&self.filter).then(|| self.run(case))))
+    /// Runs a file's cases, and hands each result to `report`. Fails if it is not a case file.
+    pub fn run_file(
+        &mut self,
+        path: &Path,
+        mut report: impl FnMut(CaseResult) -> Result<()>,
+    ) -> Result<()> {
+        let mut file = CaseFile::open(path)?;
+        while let Some(case) = file.next_case()? {
+            if case.name.contains(&self.filter) {
+                report(self.run(case))?;
+            }
+        }
+        Ok(())
     }
 
     /// The policies and rules that were declared, but that no passing expectation has fired.
@@ -152,7 +162,7 @@ impl Harness {
 
         let mut history = CallHistory::default();
         for (index, step) in case.calls.iter().enumerate() {
-            let arguments = cases::as_json(&step.arguments.clone().into())?;
+            let arguments = as_json(&step.arguments.clone().into())?;
             let call = Call { name: step.tool.clone(), arguments };
             let ruling = policies.approve_call_blocking(&program, &context, &run, &call, &history);
             self.decisions += 1;

@@ -1,7 +1,8 @@
 //! The policy author's tools: start a project, build it, and test it on the production host.
 
 mod build;
-mod cases;
+mod case;
+mod case_file;
 mod harness;
 mod junit;
 mod kit;
@@ -9,7 +10,7 @@ mod mutate;
 mod project;
 pub mod replay;
 
-pub use cases::case_files;
+pub use case_file::case_files;
 pub use harness::{CaseResult, Harness, Target};
 pub use junit::Junit;
 pub use mutate::Mutant;

@@ -158,9 +158,10 @@ fn show_facts(out: &mut String, program: &Program) -> std::fmt::Result {
                     Some(keyword) => format!("{keyword}={value}"),
                 }
             });
-            write!(out, "({})", shown.collect::<Vec<_>>().join(", "))?;
+            let [open, close] = if *detail == Some("item") { ['[', ']'] } else { ['(', ')'] };
+            write!(out, "{open}{}{close}", shown.collect::<Vec<_>>().join(", "))?;
         }
-        detail.map_or(Ok(()), |detail| write!(out, "  [{detail}]"))?;
+        detail.map_or(Ok(()), |detail| write!(out, "  ({detail})"))?;
         if !via.is_empty() {
             write!(out, "  by way of {}", via.join(", "))?;
         }

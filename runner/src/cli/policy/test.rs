@@ -114,7 +114,7 @@ fn run_file(
     out: &mut impl Write,
 ) -> Result<()> {
     let file = path.display().to_string();
-    for result in harness.run_file(path)? {
+    harness.run_file(path, |result| {
         tally.rewrites += result.rewrites;
         tally.slipped += result.slipped.len();
         if !result.passed() {
@@ -129,9 +129,8 @@ fn run_file(
                 writeln!(out, "ok   {}", visible(&result.name))?;
             }
         }
-        junit.as_mut().map_or(Ok(()), |junit| junit.add(&file, &result))?;
-    }
-    Ok(())
+        Ok(junit.as_mut().map_or(Ok(()), |junit| junit.add(&file, &result))?)
+    })
 }
 
 /// Returns whether the whole run passed.

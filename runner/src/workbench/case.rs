@@ -1,38 +1,14 @@
-//! Case files: code, its settings and context, and what a policy should make of it.
+//! A case: code, its settings and context, and what a policy should make of it.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 
-use crate::config::Document;
 use crate::json::Json;
 use crate::outcome::Status;
 use crate::policy::{Context, Decision, MountInfo, json_of};
 use crate::tools::ToolSpec;
-
-/// A folder's `cases.toml`, and the `.toml` files in its `cases` folder.
-pub fn case_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::from_iter(Some(folder.join("cases.toml")).filter(|file| file.exists()));
-    if folder.join("cases").is_dir() {
-        files.extend(super::project::files_under(&folder.join("cases"))?);
-    }
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "toml"));
-    Ok(files)
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct CaseFile {
-    /// For the cases that have none of their own.
-    #[serde(default)]
-    settings: toml::Table,
-    #[serde(default)]
-    tools: Vec<Tool>,
-    #[serde(default)]
-    case: Vec<Case>,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -42,7 +18,7 @@ pub(super) struct Case {
     /// The session's earlier calls.
     pub earlier: Vec<String>,
     pub settings: Option<toml::Table>,
-    tools: Option<Vec<Tool>>,
+    pub tools: Option<Vec<Tool>>,
     mounts: Vec<MountInfo>,
     variables: Vec<String>,
     labels: BTreeMap<String, String>,
@@ -58,7 +34,7 @@ pub(super) struct Case {
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Tool {
+pub(super) struct Tool {
     name: String,
     description: Option<String>,
     input_schema: Option<toml::Value>,
@@ -88,23 +64,9 @@ pub(super) struct CallCase {
     pub status: Option<Status>,
 }
 
-/// A file's cases, each with the file's defaults filled in.
-pub(super) fn read(path: &Path) -> Result<impl Iterator<Item = Case> + use<>> {
-    let file: CaseFile = Document::read(path)?.parse()?;
-    for (index, case) in file.case.iter().enumerate() {
-        case.check()
-            .with_context(|| format!("{}, case {} ({:?})", path.display(), index + 1, case.name))?;
-    }
-    Ok(file.case.into_iter().map(move |mut case| {
-        case.settings.get_or_insert_with(|| file.settings.clone());
-        case.tools.get_or_insert_with(|| file.tools.clone());
-        case
-    }))
-}
-
 impl Case {
     /// A case that expects nothing, or tests nothing, would always pass.
-    fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         ensure!(!self.name.is_empty(), "it needs a `name`");
         ensure!(
             self.verdict.is_some() || self.settings_error.is_some() || !self.calls.is_empty(),

@@ -1,0 +1,91 @@
+"""A stock componentize-py component loads, decides as the Rust one does, and is pure."""
+
+import json
+import socket
+
+import pytest
+
+# Added to the scaffold, so that one build serves every test.
+ON_REQUEST = """
+
+import os, random, socket, time, uuid
+
+def attempt(act):
+    try:
+        return repr(act())
+    except OSError:
+        return "refused"
+
+def validate(self, program, usual=NoLongSleep.validate):
+    if "fail" in program.labels:
+        raise KeyError("no such thing")
+    if "file" in program.labels:
+        time.sleep(3600)
+        address = "127.0.0.1", int(program.labels["port"])
+        yield LONG_SLEEP.because(attempt(lambda: open(program.labels["file"]).read()))
+        yield LONG_SLEEP.because("socket " + attempt(lambda: socket.socket().connect(address)))
+        yield LONG_SLEEP.because(repr(dict(os.environ)))
+        yield LONG_SLEEP.because(repr([time.time(), random.random(), uuid.uuid4(), hash("a")]))
+    yield from usual(self, program)
+
+NoLongSleep.validate = validate
+"""
+SECRET = {"HOST_SECRET": "hunter2"}
+
+
+@pytest.fixture(scope="module")
+def project(codeward, toolchains, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("python") / "rules"
+    codeward("policy", "new", folder, "--language", "python")
+    with (folder / "policy.py").open("a") as source:
+        source.write(ON_REQUEST)
+    done = codeward("policy", "build", folder, env={**toolchains, **SECRET}, timeout=900)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+@pytest.fixture
+def explain(codeward, project, tmp_path):
+    def run(*args, code="1", settings="{}"):
+        config = tmp_path / "codeward.toml"
+        component = json.dumps(str(project / "policy.wasm"))
+        config.write_text(f"[policies.team]\ncomponent = {component}\nsettings = {settings}")
+        command = ["policy", "explain", "-", "--json", "--config", config, *args]
+        done = codeward(*command, env=SECRET, input=code)
+        if done.returncode:
+            return done.stderr
+        (team,) = (it for it in json.loads(done.stdout)["policies"] if it["policy"] == "team")
+        return [finding["message"] for finding in team["findings"]]
+
+    return run
+
+
+def test_it_passes_the_scaffolds_cases(codeward, project):
+    done = codeward("policy", "test", project, "--mutate", "--require-coverage")
+    assert done.returncode == 0, done.stdout
+
+
+def test_it_is_granted_nothing_and_answers_alike_every_time(explain, tmp_path):
+    (tmp_path / "file").write_text("content")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        socket.create_connection(listener.getsockname()).close()
+        labels = [f"--label=file={tmp_path / 'file'}", f"--label=port={listener.getsockname()[1]}"]
+        first = explain(*labels)
+        assert first[:2] == ["refused", "socket refused"]
+        assert "hunter2" not in first[2] and first[3].startswith("[0.0, ")
+        assert explain(*labels) == first
+
+
+def test_an_exception_is_the_policys_fault_and_is_named(explain):
+    (message,) = explain("--label=fail=1")
+    assert message.startswith("policy `team` trapped") and "KeyError: 'no such thing'" in message
+
+
+def test_settings_are_checked_by_name_and_type(explain):
+    assert "unknown setting `max_second`" in explain(settings="{ max_second = 1 }")
+    assert "`max_seconds`: expected float" in explain(settings="{ max_seconds = true }")
+
+
+def test_ten_thousand_lines_are_within_its_limits(explain):
+    code = "import time\n" + "print(len(str(time.time())), end='')\n" * 9998 + "time.sleep(9)"
+    assert explain(code=code) == ["this may sleep for more than 5 seconds"]
