@@ -118,6 +118,11 @@ impl Code<'_> {
     }
 
     fn fill(&self, template: &str, fact: &Fact, node: usize, nth: usize) -> Option<String> {
+        let is_comprehension =
+            |node: &Node| node.kind.ends_with("Comp") || node.kind == "GeneratorExp";
+        if template.contains(":=") && self.outwards(node).any(is_comprehension) {
+            return None; // Python allows it only in some parts of some comprehensions.
+        }
         let expression = self.text(self.tree[node].span);
         let is_module = |name: &&str| {
             let imported = |fact: &Fact| fact.kind == "import" && fact.name == *name;
@@ -143,19 +148,26 @@ impl Code<'_> {
         })
     }
 
-    /// The innermost statement around a node that others can be put in front of.
+    /// A node, and those around it.
+    fn outwards(&self, node: usize) -> impl Iterator<Item = &Node> {
+        std::iter::successors(Some(&self.tree[node]), |node| self.parent(node))
+    }
+
+    fn parent(&self, node: &Node) -> Option<&Node> {
+        node.parent.map(|parent| &self.tree[parent as usize])
+    }
+
+    /// The innermost statement around a node that others can be put in front of. Not one of a
+    /// class, whose variables its comprehensions and lambdas cannot see.
     fn statement_around(&self, node: usize) -> Option<Range<usize>> {
-        let parent = |&index: &usize| self.tree[index].parent.map(|parent| parent as usize);
-        let around = std::iter::successors(Some(node), parent).find(|index| {
-            let node = &self.tree[*index];
-            let in_block = ["body", "orelse", "finalbody"].contains(&node.field)
-                && parent(index)
-                    .is_none_or(|at| !["Lambda", "IfExp"].contains(&self.tree[at].kind));
-            in_block
+        let holds_statements = |node: &Node| !["ClassDef", "Lambda", "IfExp"].contains(&node.kind);
+        let around = self.outwards(node).find(|node| {
+            ["body", "orelse", "finalbody"].contains(&node.field)
+                && self.parent(node).is_some_and(holds_statements)
                 && self.margin(node.span.start as usize).trim().is_empty()
                 && !self.text(node.span).starts_with("elif ")
         });
-        around.map(|index| range(self.tree[index].span))
+        around.map(|node| range(node.span))
     }
 
     /// The statement, if it is just `import` and this fact's module, on a line of its own.
