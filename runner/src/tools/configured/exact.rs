@@ -69,8 +69,8 @@ mod tests {
             r#"{"a\"":[-9223372036854775809]}"#,
             "1e999",
             r#""\ud800""#,
-            r#"{"$serde_json::private::RawValue":"1"}"#,
-            r#"{"\u0024serde_json::private::Raw\u0056alue":"1"}"#,
+            r#"[{"a":{"$serde_json::private::RawValue":"1"}}]"#,
+            r#"[{"a":{"\u0024serde_json::private::Raw\u0056alue":"1"}}]"#,
         ] {
             assert!(through_tree(text).is_err(), "{text}");
         }
