@@ -148,7 +148,9 @@ impl Harness {
         let mut session = None::<History>;
         for code in &case.earlier {
             let earlier = parse(code, &tools, session.as_ref())?;
-            session.get_or_insert_default().record(&earlier);
+            let history = session.get_or_insert_default();
+            history.record(&earlier);
+            history.finished();
         }
         let program = parse(&case.code, &tools, session.as_ref())?;
 

@@ -26,6 +26,7 @@ static POOLED: LazyLock<Result<Engine, String>> = LazyLock::new(|| {
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(SLOTS)
         .total_core_instances(SLOTS * 8)
+        .total_stacks(0)
         .total_memories(SLOTS)
         .max_memory_size(SLOT_BYTES)
         .total_tables(SLOTS * 2)
