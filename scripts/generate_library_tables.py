@@ -90,7 +90,9 @@ def survey() -> dict[str, Any]:
             own = value.__name__
             others = [name for name in modules if modules[name] is value and not is_private(name)]
             return "os.path" if own == "posixpath" else (others or [own])[0]
-        home = package(str(getattr(value, "__module__", "")))
+        # Data does not say where it is from, but a module without source imports nothing.
+        native = [m for m, _ in candidates if m in sys.builtin_module_names]
+        home = package(str(getattr(value, "__module__", None) or "".join(native[:1])))
 
         def rank(place: tuple[str, str]) -> tuple[object, ...]:
             module, name = place

@@ -16,7 +16,7 @@ const MEMBER: Rule = Rule {
 };
 const PRIVATE: Rule = Rule {
     id: "private-member",
-    summary: "The private members of modules may not be used",
+    summary: "The private members of standard modules may not be used",
     help: "Use the module's public, documented names.",
 };
 const STAR: Rule = Rule {
@@ -70,6 +70,11 @@ fn is_private(step: &str) -> bool {
     step.starts_with('_') && !is_special && !lists::NAMED_TUPLE_MEMBERS.contains(&step)
 }
 
+/// The standard library's private helpers include ones that run text as code.
+fn is_standard(name: &str) -> bool {
+    lists::STANDARD.iter().any(|module| is_within(name, module))
+}
+
 impl Imports {
     fn presets(&self) -> impl Iterator<Item = &str> {
         let lists = match self.preset {
@@ -99,7 +104,9 @@ impl Imports {
         let allowed = allowed.max(closest(self.presets(), name));
         match allowed {
             _ if closest(lists::DENIED.iter().copied(), name) > allowed => Access::Denied,
-            Some(length) if name[length..].split('.').any(is_private) => Access::Private,
+            Some(length) if name[length..].split('.').any(is_private) && is_standard(name) => {
+                Access::Private
+            }
             Some(_) => Access::Allowed,
             None if self.allowed().chain(self.presets()).any(holds) => Access::Partly,
             None => Access::Denied,

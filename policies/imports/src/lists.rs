@@ -2,7 +2,7 @@
 
 /// Standard modules that compute, or handle text, dates, data formats, files and threads.
 #[rustfmt::skip]
-const STANDARD: &[&str] = &[
+pub const STANDARD: &[&str] = &[
     "abc", "argparse", "array", "ast", "asyncio", "atexit", "base64", "binascii", "bisect", "bz2",
     "calendar", "cmath", "codecs", "collections", "colorsys", "compression", "concurrent.futures",
     "configparser", "contextlib", "contextvars", "copy", "csv", "dataclasses", "datetime",

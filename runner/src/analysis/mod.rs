@@ -8,6 +8,8 @@ mod literal;
 mod parse;
 mod program;
 mod source;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub use flow::History;

@@ -64,8 +64,10 @@ pub(super) fn with_tree<T>(source: &str, read: impl FnOnce(&[Stmt]) -> T) -> Res
 #[derive(Default)]
 struct Level {
     closer: Option<TokenKind>,
-    /// Operators since the last comma.
+    /// Operators since the last comma, `and` or `or`.
     operators: u32,
+    /// Those since the last comma that may hold an `and` or `or`.
+    loose: u32,
     /// The deepest bracket closed since the last comma.
     inner: u32,
     /// The deepest item so far.
@@ -78,10 +80,14 @@ struct Level {
 
 impl Level {
     fn depth(&self) -> u32 {
-        self.deepest.max(self.yields + self.operators + self.inner)
+        self.deepest.max(self.open() + self.inner)
     }
 
-    fn end_item(&mut self) {
+    fn open(&self) -> u32 {
+        self.yields + self.loose + self.operators
+    }
+
+    fn end_operand(&mut self) {
         self.deepest = self.depth();
         (self.operators, self.inner) = (0, 0);
     }
@@ -110,14 +116,14 @@ fn measure_depth(source: &str) -> Result<u32, CodeError> {
                     _ => T::Rbrace,
                 };
                 level.operators += 1;
-                pending += level.operators + level.yields;
+                pending += level.open();
                 let inside = Level { closer: Some(closer), ..Level::default() };
                 outer.push(std::mem::replace(&mut level, inside));
             }
             _ if level.closer == Some(token) => {
                 let depth = level.depth();
                 level = outer.pop().unwrap_or_default();
-                pending -= level.operators + level.yields;
+                pending -= level.open();
                 level.inner = level.inner.max(depth + 1);
             }
             T::Indent if blocks == MAX_BLOCKS => {
@@ -131,19 +137,24 @@ fn measure_depth(source: &str) -> Result<u32, CodeError> {
             T::Newline | T::Semi if outer.is_empty() => {
                 level = Level { deepest: level.depth(), ..Level::default() };
             }
-            T::Comma if level.lambdas == 0 => level.end_item(),
+            T::Comma if level.lambdas == 0 => {
+                level.end_operand();
+                level.loose = 0;
+            }
+            T::And | T::Or => level.end_operand(),
+            T::Else | T::Star | T::ColonEqual => level.loose += 1,
             // The parts of an f-string stand side by side.
             T::FStringMiddle | T::TStringMiddle => {}
             T::Lambda => {
                 level.lambdas += 1;
-                level.operators += 1;
+                level.loose += 1;
             }
             T::Colon => level.lambdas = level.lambdas.saturating_sub(1),
             T::Yield => level.yields += 1,
             // These make flat lists or leaves.
             T::Name | T::Int | T::Float | T::Complex | T::String | T::None | T::True | T::False => {
             }
-            T::And | T::Or | T::Comma | T::Comment | T::NonLogicalNewline | T::EqEqual => {}
+            T::Comma | T::Comment | T::NonLogicalNewline | T::EqEqual => {}
             T::FStringStart | T::FStringEnd | T::TStringStart | T::TStringEnd => {}
             _ => level.operators += 1,
         }

@@ -114,7 +114,7 @@ impl Walker<'_> {
 
 impl Reporter<'_> {
     fn attribute(&mut self, name: &str, sink: &Sink, detail: Option<&'static str>, span: Span) {
-        if sink.usage != "write" {
+        if sink.usage != "write" || sink.detail.is_some() {
             self.tracker.take(name, span);
         }
         let arguments = sink.arguments.clone();

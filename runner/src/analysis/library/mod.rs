@@ -18,6 +18,11 @@ const COMMON_WORDS: &str = "abc array bisect calendar chunk cmd code collections
     parser platform pprint profile queue random resource select signal site stat statistics string struct \
     test time token tokenize trace tty turtle types warnings wave xml";
 
+/// Modules that a later Python, or a package's namesake of a standard module, may import where the
+/// tables have no entry.
+const UNMISTAKABLE: [&str; 9] =
+    ["builtins", "ctypes", "importlib", "inspect", "os", "pickle", "socket", "subprocess", "sys"];
+
 /// What packages commonly import by name. Their own members are hardly ever called this.
 const WELL_KNOWN: [(&str, &str); 11] = [
     ("CDLL", "ctypes.CDLL"),
@@ -93,8 +98,8 @@ pub(super) fn member(owner: &str, member: &str, mut found: impl FnMut(&str)) {
     } else if let Some(meanings) = REEXPORTS.get(&path) {
         meanings.split(' ').for_each(found);
     } else {
-        // A later Python may import these where the surveyed ones did not.
-        found(if matches!(member, "os" | "sys" | "builtins") { member } else { &path });
+        let is_module = member != owner && UNMISTAKABLE.contains(&member);
+        found(if is_module { member } else { &path });
     }
 }
 
@@ -106,7 +111,7 @@ pub(super) fn by_rule(member: &str) -> Option<&'static str> {
         return Some(meaning);
     }
     let (found, _) = MODULES.from(name).next().filter(|(found, _)| *found == name)?;
-    let is_word = member == name && COMMON_WORDS.split(' ').any(|word| word == name);
+    let is_word = COMMON_WORDS.split(' ').any(|word| word == name);
     (!is_word && !name.starts_with('_')).then(|| module(found))
 }
 
