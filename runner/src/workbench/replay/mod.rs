@@ -79,7 +79,7 @@ impl Replay {
                 let ruling = self.decide_run(&subject, &program, &logged);
                 self.decide_calls(&subject, &program, ruling.as_ref(), &mut past);
                 if run.started && run.session.is_some() {
-                    past.add(&program, run.masked);
+                    past.add(&program, run);
                 }
             }
             Err(_) if run.masked => self.report.undecided += 1,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::analysis::{History, Program};
 use crate::audit::record::RunRecord;
+use crate::outcome::Status;
 use crate::policy::{Call, CallHistory};
 
 const MAX_BYTES: usize = 64 << 20;
@@ -27,9 +28,12 @@ pub(super) struct Past {
 }
 
 impl Past {
-    pub fn add(&mut self, program: &Program, masked: bool) {
+    pub fn add(&mut self, program: &Program, run: &RunRecord) {
         self.code.record(program);
-        self.code_is_inexact |= masked;
+        if run.status == Some(Status::Ok) {
+            self.code.finished();
+        }
+        self.code_is_inexact |= run.masked;
         self.runs += 1;
     }
 
@@ -100,7 +104,7 @@ mod tests {
         let newest = 2 * MAX_BYTES / SESSION_BYTES;
         for id in 0..=newest {
             let mut past = sessions.take(&run(id, 0));
-            past.add(&Program::default(), false);
+            past.add(&Program::default(), &run(id, 0));
             sessions.put_back(&run(id, 0), past);
         }
         assert_eq!(sessions.pasts.len(), MAX_BYTES / SESSION_BYTES);
