@@ -1,16 +1,62 @@
 //! Runs model-written Python in a kernel-confined CPython, under WebAssembly policies.
+//!
+//! Start one [`Runner`] and share it. Each [`Request`] is checked by the policies, approved where
+//! they ask for that, and run in a fresh process. A [`Host`] answers its tool calls.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use codeward::{BoxFuture, Config, Host, Json, Request, Runner, Status, ToolSpec};
+//!
+//! struct Shop;
+//!
+//! impl Host for Shop {
+//!     fn call_tool(&self, _name: &str, _arguments: Json) -> BoxFuture<'static, Result<Json, String>> {
+//!         Box::pin(async { Ok(Json::of(&[12, 30])) })
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> anyhow::Result<()> {
+//! let runner = Runner::start(Config::default()).await?;
+//! let request = Request {
+//!     code: "sum(await prices())".into(),
+//!     tools: vec![ToolSpec { name: "prices".into(), ..ToolSpec::default() }],
+//!     ..Request::default()
+//! };
+//! let outcome = runner.execute(request, Arc::new(Shop)).await?;
+//! assert_eq!((outcome.status, outcome.result), (Status::Ok, Some(Json::of(&42))));
+//! runner.drain().await;
+//! # Ok(())
+//! # }
+//! ```
 
 pub mod analysis;
 pub mod audit;
 pub mod config;
 mod digest;
+pub mod doctor;
+mod engine;
 pub mod folders;
 pub mod json;
 pub mod outcome;
 pub mod policy;
 pub mod reload;
+pub mod serve;
 mod stamp;
 pub mod telemetry;
 pub mod text;
 pub mod tools;
 pub mod workbench;
+mod worker;
+
+pub use config::Config;
+pub use engine::{
+    ApprovalRequest, Checker, Description, Host, NoHost, Request, RunError, Runner, Stream,
+};
+pub use futures_util::future::BoxFuture;
+pub use json::Json;
+pub use outcome::{Outcome, Status, Verdict};
+pub use tokio_util::sync::CancellationToken;
+pub use tools::ToolSpec;
+pub use worker::{Confinement, Interpreter};

@@ -15,6 +15,7 @@ mod tree;
 pub use flow::History;
 pub use parse::MAX_SOURCE_BYTES;
 pub use program::*;
+pub use source::clean as checked_text;
 
 use crate::outcome::CodeError;
 

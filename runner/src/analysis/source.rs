@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use crate::outcome::CodeError;
 
 /// Removes a byte-order mark and one outer Markdown fence, and ends every line with `\n`.
-pub(super) fn clean(code: &str) -> String {
+pub fn clean(code: &str) -> String {
     let code = code.strip_prefix('\u{feff}').unwrap_or(code);
     if code.contains('\r') {
         unfence(&code.replace("\r\n", "\n").replace('\r', "\n")).to_owned()

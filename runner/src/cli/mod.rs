@@ -1,7 +1,16 @@
 //! The command line: thin front doors over the library.
 
+mod check;
+mod doctor;
 mod options;
 mod policy;
+mod report;
+mod run;
+mod saved;
+mod serve;
+mod signals;
+mod source;
+mod terminal;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -35,6 +44,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Check code, and run it in a confined CPython
+    Run(run::Args),
+    /// Ask the policies about code, and run nothing
+    Check(check::Args),
+    /// Run many programs at once, over JSON-RPC on standard input and output
+    Serve(serve::Args),
+    /// Show the interpreter, the confinement and the policies in force
+    Doctor(doctor::Args),
     /// Write, build, test and explain policies
     Policy(policy::Args),
     /// Print a completion script for a shell
@@ -44,16 +61,31 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
+    codeward::telemetry::init_logs();
     let ended = match command {
+        Command::Run(args) => run::run(args, &options),
+        Command::Check(args) => check::run(args, &options),
+        Command::Serve(args) => serve::run(args, &options),
+        Command::Doctor(args) => doctor::run(args, &options),
         Command::Policy(args) => policy::run(args, &options),
         Command::Completions { shell } => completions(shell),
     };
+    codeward::telemetry::flush_logs();
     ended.unwrap_or_else(|error| {
         if !is_closed_pipe(&error) {
             let _ = writeln!(std::io::stderr(), "error: {}", visible(&format!("{error:#}")));
         }
         ExitCode::from(2)
     })
+}
+
+/// Runs a command's work on one thread, where a message passes through without a wake-up.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let done = runtime.block_on(work);
+    // A read of standard input may still be blocking a thread.
+    runtime.shutdown_background();
+    done
 }
 
 /// As in `codeward ... | head`, where the reader has seen enough and wants no complaint.

@@ -22,15 +22,17 @@ const POLL: Duration = Duration::from_millis(100);
 
 /// Calls `install` with each new set, until dropped. `hangup` asks for a reload in any case.
 ///
-/// A set that fails to load is reported and not installed. All reading and compiling happens on
+/// A set that `admit` refuses or that fails to load is reported and not installed. All reading and compiling happens on
 /// the blocking pool.
 pub async fn watch(
     config: Config,
     current: Arc<PolicySet>,
+    admit: impl Fn(&Config) -> anyhow::Result<()> + Send + 'static,
     install: impl Fn(Arc<PolicySet>) + Send + Sync + 'static,
     hangup: Arc<Notify>,
 ) {
     let mut watcher = Watcher::new(config, &current);
+    watcher.admit = Box::new(admit);
     drop(current);
     loop {
         let forced = tokio::select! {

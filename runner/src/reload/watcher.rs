@@ -20,9 +20,13 @@ pub(super) const REST_BEFORE_DROPPING: Duration = Duration::from_secs(2);
 const PATIENCE_WITH_WRITER: Duration = Duration::from_secs(2);
 const REMEMBERED_VERSIONS: usize = 64;
 
+type Admit = Box<dyn Fn(&Config) -> Result<()> + Send>;
+
 pub(super) struct Watcher {
     /// What the runner was started with, flags included, with the policies now in force.
     running: Config,
+    /// Vets a configuration before its policies are loaded.
+    pub admit: Admit,
     /// The file as it was at start-up, and as it was last loaded.
     first: Config,
     last: Config,
@@ -43,6 +47,7 @@ impl Watcher {
     pub(super) fn new(running: Config, current: &PolicySet) -> Self {
         let first = running.as_written();
         let mut watcher = Self {
+            admit: Box::new(|_| Ok(())),
             versions: [sha256(&first.text)].into(),
             components: components_of(current),
             stamps: BTreeMap::new(),
@@ -138,6 +143,7 @@ impl Watcher {
             }
         }
         self.follow(&next);
+        (self.admit)(&next)?;
         let same = next.policies == self.running.policies && self.components_unchanged();
         if same && !self.forced && !self.failing {
             return Ok(Attempt::Loaded(file.into(), None));

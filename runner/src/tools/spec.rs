@@ -19,4 +19,7 @@ pub struct ToolSpec {
     /// Whether a person must agree first.
     #[serde(default)]
     pub requires_approval: bool,
+    /// A call that takes longer fails, and the code goes on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<f64>,
 }

@@ -87,6 +87,7 @@ impl Case {
     pub fn context(&self) -> Result<Context> {
         let listed = self.tools.iter().flatten().map(|tool| {
             Ok(ToolSpec {
+                timeout_seconds: None,
                 name: tool.name.clone(),
                 description: tool.description.clone(),
                 input_schema: tool.input_schema.as_ref().map(as_json).transpose()?,

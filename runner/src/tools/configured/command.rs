@@ -24,6 +24,7 @@ pub fn declare(name: &str, declared: &CommandTool, config: &Config) -> Result<(T
         slots: Semaphore::new(declared.concurrent_calls),
     };
     let spec = ToolSpec {
+        timeout_seconds: None,
         name: name.into(),
         description: declared.description.clone(),
         input_schema: declared.input_schema.as_ref().map(Json::of),

@@ -39,6 +39,7 @@ pub fn declare(name: &str, declared: &HttpTool, config: &Config) -> Result<(Tool
         fetcher.allowed()
     );
     let spec = ToolSpec {
+        timeout_seconds: None,
         name: name.into(),
         description: Some(description),
         input_schema: Some(message::input_schema()),

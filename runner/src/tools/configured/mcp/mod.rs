@@ -55,6 +55,7 @@ pub async fn start(
         let parts: Vec<&str> =
             tool.description.as_deref().into_iter().chain(returns.as_deref()).collect();
         let spec = ToolSpec {
+            timeout_seconds: None,
             name: format!("{}{}", declared.prefix, tool.name),
             description: (!parts.is_empty()).then(|| parts.join("\n")),
             input_schema: Some(Json::of(&tool.input_schema)),

@@ -1,0 +1,98 @@
+//! `codeward run`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use codeward::{Config, Outcome, Request, Runner};
+
+use super::source::Source;
+use super::terminal::{self, Terminal};
+use super::{Options, report, saved, signals};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  codeward run -c 'print(6 * 7)'
+  codeward run report.py --mount data:/input --timeout 120
+  echo 'sum(range(10))' | codeward run --json")]
+pub struct Args {
+    /// A Python file, or - for standard input
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// The code itself
+    #[arg(short, value_name = "CODE", conflicts_with = "file", allow_hyphen_values = true)]
+    code: Option<String>,
+    /// Print the outcome as one line of JSON, files included
+    #[arg(long)]
+    json: bool,
+    /// Answer yes to every request for approval
+    #[arg(long)]
+    approve: bool,
+    /// The time limit [default: limits.timeout_seconds, or 30]
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<f64>,
+}
+
+pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
+    let mut config = options.config()?;
+    config.limits.timeout_seconds = args.timeout.unwrap_or(config.limits.timeout_seconds);
+    let source =
+        args.code.map_or_else(|| Source::read(&args.file), |code| Ok(Source::given(code)))?;
+    let request = Request { code: source.code.clone(), stream: !args.json, ..Request::default() };
+    super::block_on(async {
+        let runner = Runner::start_once(config).await?;
+        if !args.json {
+            explain_mounts(&runner);
+        }
+        signals::cancel_on_interrupt(request.cancel.clone())?;
+        let host = Arc::new(Terminal { approve_all: args.approve, cancel: request.cancel.clone() });
+        let reported = async {
+            let outcome = runner.execute(request, host).await?;
+            match args.json {
+                true => report::json(&outcome)?,
+                false => show(&source, &outcome, runner.config())?,
+            }
+            Ok(report::exit_code(outcome.status))
+        };
+        let reported = reported.await;
+        runner.drain().await;
+        reported
+    })
+}
+
+fn explain_mounts(runner: &Runner) {
+    if let Some(cause) = &runner.confinement().namespaces_refused {
+        for mount in &runner.config().mounts {
+            let host = mount.host.canonicalize().unwrap_or_else(|_| mount.host.clone());
+            report::note(&format!(
+                "note: code finds {} at {} ({cause})",
+                mount.path,
+                host.display()
+            ));
+        }
+    }
+}
+
+fn show(source: &Source, outcome: &Outcome, config: &Config) -> Result<()> {
+    report::findings(source, &outcome.findings);
+    let limits = &config.limits;
+    for (cut, name, limit) in [
+        (outcome.stdout_truncated, "stdout_bytes", limits.stdout_bytes),
+        (outcome.stderr_truncated, "stderr_bytes", limits.stderr_bytes),
+    ] {
+        if cut {
+            report::note(&format!("\nnote: the output was cut at {name} ({limit})"));
+        }
+    }
+    outcome.error.iter().for_each(report::error);
+    saved::save(&outcome.files)?;
+    if let Some(result) = &outcome.result {
+        let text = result.to::<String>().unwrap_or_else(|_| result.as_str().into());
+        let fresh_line =
+            if outcome.stdout.is_empty() || outcome.stdout.ends_with('\n') { "" } else { "\n" };
+        terminal::write(std::io::stdout(), &format!("{fresh_line}{text}\n"))?;
+    }
+    Ok(())
+}

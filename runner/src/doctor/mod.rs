@@ -1,0 +1,170 @@
+//! Finds out what is really in force, by trying it in a real worker.
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Config, Isolation};
+use crate::json::Json;
+use crate::policy::{PolicyInfo, PolicySet};
+use crate::worker::{Confinement, Demand, FromWorker, Interpreter, Pool};
+
+const PROBE: &str = include_str!("probe.py");
+const UNCONFINED: (&str, &str) =
+    ("isolation = \"process\" leaves this layer out", "on Linux, set isolation = \"kernel\"");
+const NAMESPACES_REMEDY: &str = "allow unprivileged user namespaces: in Docker, by a seccomp profile \
+    that permits unshare and mount; on Ubuntu 24.04, by an AppArmor profile for the interpreter with \
+    `userns`. Until then, code reaches mounts by their host paths";
+
+/// All that `codeward doctor` found.
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    /// Whether runs would work, with every layer that the configuration insists on.
+    pub ok: bool,
+    /// Absent if none could be started.
+    pub interpreter: Option<Interpreter>,
+    /// Absent if no worker could be started.
+    pub isolation: Option<Confinement>,
+    /// Each layer of confinement.
+    pub layers: Vec<Layer>,
+    /// The policies in force.
+    pub policies: Vec<PolicyInfo>,
+    /// What keeps the runner from starting, each with its cause.
+    pub problems: Vec<String>,
+}
+
+/// One layer of confinement.
+#[derive(Debug, Serialize)]
+pub struct Layer {
+    /// Which.
+    pub name: &'static str,
+    /// Whether the probe showed it to hold.
+    pub active: bool,
+    /// What the probe showed, or why the layer is missing.
+    pub detail: String,
+    /// How to get a missing layer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<&'static str>,
+}
+
+/// What `probe.py` returns, and what the host sees of the worker.
+#[derive(Deserialize)]
+struct Probed {
+    variables: Vec<String>,
+    memory_limited: bool,
+    descriptors: usize,
+    root_unreadable: bool,
+    no_sockets: bool,
+    no_processes: bool,
+    private_root: bool,
+    #[serde(skip)]
+    unprivileged: bool,
+}
+
+/// Starts a worker as `config` says, and loads its policies.
+pub async fn examine(config: &Config) -> Report {
+    let mut report = Report::default();
+    match PolicySet::load(&config.policies) {
+        Ok(set) => report.policies = set.policies().cloned().collect(),
+        Err(error) => report.problems.push(format!("{error:#}")),
+    }
+    if let Err(error) = crate::audit::AuditLog::open(config) {
+        report.problems.push(format!("{error:#}"));
+    }
+    if let Err(error) = examine_workers(config, &mut report).await {
+        report.problems.push(format!("{error:#}"));
+    }
+    report.ok = report.problems.is_empty();
+    report
+}
+
+async fn examine_workers(config: &Config, report: &mut Report) -> Result<()> {
+    config.validate()?;
+    let pool = Pool::start(config, Demand::Once).await?;
+    report.interpreter = Some(pool.interpreter().clone());
+    report.isolation = Some(pool.confinement().clone());
+    let probed = probe(&pool).await;
+    pool.stop().await;
+    report.layers = layers(config, pool.confinement(), &probed?);
+    let broken = report.layers.iter().filter(|layer| !layer.active && layer.remedy.is_none());
+    report.problems.extend(broken.map(|layer| format!("the layer `{}` does not hold", layer.name)));
+    Ok(())
+}
+
+async fn probe(pool: &std::sync::Arc<Pool>) -> Result<Probed> {
+    let mut worker = pool.lease().await?;
+    let answer: Json = match worker.run_trusted(PROBE).await? {
+        FromWorker::Done(Some(answer)) => answer,
+        other => bail!("the probe failed: {other:?}"),
+    };
+    let status =
+        worker.process.pid().map(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")));
+    let status = status.and_then(Result::ok).unwrap_or_default();
+    let unprivileged =
+        ["NoNewPrivs:\t1", "CapPrm:\t0000000000000000"].iter().all(|line| status.contains(line));
+    Ok(Probed { unprivileged, ..answer.to()? })
+}
+
+fn layers(config: &Config, confinement: &Confinement, probed: &Probed) -> Vec<Layer> {
+    let unconfined = (confinement.tier == Isolation::Process).then_some(UNCONFINED);
+    let no_namespaces = match (&confinement.namespaces_refused, confinement.tier) {
+        (Some(cause), _) => Some((cause.as_str(), NAMESPACES_REMEDY)),
+        (None, Isolation::Landlock) => {
+            Some(("isolation = \"landlock\" leaves this layer out", "set isolation = \"kernel\""))
+        }
+        _ => unconfined,
+    };
+    let not_linux =
+        (!cfg!(target_os = "linux")).then_some(("this system does not limit memory", "use Linux"));
+    let expected = crate::worker::variable_names(&config.env);
+    let abi = confinement.landlock_abi.unwrap_or_default();
+    let layer = |name, active: bool, proof: &str, excuse: Option<(&str, &'static str)>| {
+        let excuse = excuse.filter(|_| !active);
+        let failed =
+            if active { proof.into() } else { format!("the probe could not show that {proof}") };
+        let detail = excuse.map_or(failed, |(cause, _)| cause.into());
+        Layer { name, active, detail, remedy: excuse.map(|(_, remedy)| remedy) }
+    };
+    let confined = unconfined.is_none();
+    vec![
+        layer(
+            "environment",
+            probed
+                .variables
+                .iter()
+                .all(|name| expected.iter().any(|known| known.eq_ignore_ascii_case(name))),
+            "the worker has only configured variables and constants",
+            None,
+        ),
+        layer("limits", probed.memory_limited, "memory past the limit is refused", not_linux),
+        layer(
+            "descriptors",
+            probed.descriptors <= 1,
+            "the worker holds only its own channel",
+            None,
+        ),
+        layer(
+            "privileges",
+            confined && probed.unprivileged,
+            "the worker has no capabilities, and can gain none",
+            unconfined,
+        ),
+        layer(
+            "landlock",
+            confined && probed.root_unreadable,
+            &format!("listing / is refused (ABI {abi})"),
+            unconfined,
+        ),
+        layer(
+            "seccomp",
+            confined && probed.no_sockets && probed.no_processes,
+            "a socket and a fork are refused",
+            unconfined,
+        ),
+        layer(
+            "namespaces",
+            probed.private_root,
+            "the worker has a private root and process tree",
+            no_namespaces,
+        ),
+    ]
+}

@@ -1,0 +1,54 @@
+//! Bounds the runs that are under way and the runs that wait.
+
+use tokio::sync::{Semaphore, SemaphorePermit, TryAcquireError};
+
+use super::request::RunError;
+use crate::config::Limits;
+
+/// See the module.
+pub struct Admission {
+    /// One for each run, whether it runs or waits.
+    places: Semaphore,
+    turns: Semaphore,
+    busy: String,
+}
+
+impl Admission {
+    pub fn new(limits: &Limits) -> Self {
+        let Limits { concurrent_runs, queued_runs, .. } = *limits;
+        Self {
+            places: Semaphore::new(concurrent_runs + queued_runs),
+            turns: Semaphore::new(concurrent_runs),
+            busy: format!(
+                "busy: concurrent_runs ({concurrent_runs}) and queued_runs ({queued_runs}) are \
+                 used up; try again shortly"
+            ),
+        }
+    }
+
+    /// A place in the queue, at once or not at all.
+    pub fn enter(&self) -> Result<SemaphorePermit<'_>, RunError> {
+        self.places.try_acquire().map_err(|refusal| match refusal {
+            TryAcquireError::NoPermits => RunError::Busy(self.busy.clone()),
+            TryAcquireError::Closed => draining(),
+        })
+    }
+
+    /// Waits, first come first served, until the run may go ahead.
+    pub async fn turn(&self) -> SemaphorePermit<'_> {
+        self.turns.acquire().await.expect("never closed")
+    }
+
+    /// Lets nobody else in.
+    pub fn close(&self) {
+        self.places.close();
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.places.is_closed()
+    }
+}
+
+pub fn draining() -> RunError {
+    RunError::Unavailable("the runner is shutting down".into())
+}

@@ -1,0 +1,82 @@
+//! JSON-RPC 2.0 on standard input and output: one message a line, many runs at once.
+
+mod client;
+mod message;
+mod methods;
+mod outbox;
+pub(crate) mod stdio;
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::Runner;
+use client::Client;
+use message::{Incoming, Lines};
+use methods::Methods;
+use outbox::Outbox;
+
+/// Room in a line for code and tool declarations, however small `result_bytes` is.
+const REQUEST_BYTES: usize = 16 << 20;
+
+/// Serves until the input ends or `stop` resolves. Runs under way then finish and are answered.
+pub async fn serve(runner: Runner, stop: impl Future<Output = ()>) -> Result<()> {
+    let outbox = Arc::new(Outbox::new(stdio::output()?));
+    let client = Arc::new(Client::new(outbox.clone()));
+    let methods = Methods::new(runner.clone(), client.clone());
+    let line_bytes = runner.config().limits.result_bytes + REQUEST_BYTES;
+    let mut reading = tokio::spawn(read(stdio::input()?, line_bytes, methods.clone(), client));
+    let serving = async {
+        let read = tokio::select! {
+            read = &mut reading => read?,
+            // Reading goes on, since the runs that are draining need their tools' answers.
+            () = stop => Ok(()),
+        };
+        if reading.is_finished() {
+            methods.finished().await;
+        }
+        runner.drain().await;
+        methods.finished().await;
+        outbox.emptied().await;
+        read
+    };
+    let mut serving = pin!(serving);
+    tokio::select! {
+        served = &mut serving => served,
+        error = outbox.deliver() => {
+            methods.cancel_all();
+            runner.drain().await;
+            Err(error.into())
+        }
+    }
+}
+
+async fn read(
+    mut input: impl AsyncRead + Unpin,
+    line_bytes: usize,
+    methods: Methods,
+    client: Arc<Client>,
+) -> Result<()> {
+    let mut lines = Lines::new(line_bytes);
+    let ended = loop {
+        client.outbox.not_flooded().await;
+        let read = input.read_buf(lines.buffer()).await;
+        if !matches!(read, Ok(1..)) {
+            lines.finish();
+        }
+        while let Some(message) = lines.next() {
+            match message {
+                Incoming::Request { id, method, params } => methods.dispatch(id, &method, params),
+                Incoming::Answer { id, answer } => client.answered(id, answer),
+                Incoming::Invalid { id, code, message } => client.fail(id.as_ref(), code, &message),
+            }
+        }
+        if !matches!(read, Ok(1..)) {
+            break read;
+        }
+    };
+    client.hang_up();
+    Ok(ended.map(drop)?)
+}

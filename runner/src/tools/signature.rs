@@ -1,0 +1,213 @@
+//! Tools as typed Python signatures, for a model to read.
+
+use std::fmt::Write;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::{Map, Value};
+use unicode_ident::{is_xid_continue, is_xid_start};
+
+use super::ToolSpec;
+
+const KEYWORDS: [&str; 35] = [
+    "False", "None", "True", "and", "as", "assert", "async", "await", "break", "class", "continue",
+    "def", "del", "elif", "else", "except", "finally", "for", "from", "global", "if", "import",
+    "in", "is", "lambda", "nonlocal", "not", "or", "pass", "raise", "return", "try", "while",
+    "with", "yield",
+];
+const MAX_DEPTH: usize = 12;
+
+/// The name, if Python code can spell it. Dunder names stay the interpreter's.
+pub fn function_name(name: &str) -> Option<&str> {
+    let mut characters = name.chars();
+    let spellable = characters.next().is_some_and(|first| first == '_' || is_xid_start(first))
+        && characters.all(is_xid_continue)
+        && unicode_normalization::is_nfkc(name);
+    let special = KEYWORDS.contains(&name) || (name.starts_with("__") && name.ends_with("__"));
+    (spellable && !special).then_some(name)
+}
+
+/// A stub for each tool, after the `TypedDict`s that it uses.
+pub fn signatures(tools: &[ToolSpec]) -> String {
+    let mut taken = FxHashSet::default();
+    let stubs = tools.iter().map(|tool| {
+        let schema = tool.input_schema.as_ref().and_then(|schema| schema.to().ok());
+        let schema = schema.unwrap_or(Value::Null);
+        let mut types = Types {
+            root: &schema,
+            text: String::new(),
+            taken: &mut taken,
+            seen: FxHashMap::default(),
+        };
+        let stub = types.stub(tool);
+        types.text + &stub
+    });
+    stubs.collect::<Vec<_>>().join("\n")
+}
+
+struct Types<'a> {
+    root: &'a Value,
+    /// The definitions so far.
+    text: String,
+    taken: &'a mut FxHashSet<String>,
+    /// What each `$ref` came to, so that none is expanded twice.
+    seen: FxHashMap<&'a str, String>,
+}
+
+impl<'a> Types<'a> {
+    fn stub(&mut self, tool: &ToolSpec) -> String {
+        let (mut parameters, mut notes) = (Vec::new(), Vec::new());
+        notes.extend(tool.description.as_deref().map(str::trim).map(String::from));
+        let mut open = properties(self.root).is_none();
+        for (name, schema) in properties(self.root).into_iter().flatten() {
+            let mut typed = self.of(schema, name, 0);
+            if !is_required(self.root, name) {
+                typed += &format!(" = {}", schema.get("default").map_or("...".into(), literal));
+            }
+            match function_name(name) {
+                Some(name) => parameters.push(format!("{name}: {typed}")),
+                None => {
+                    open = true;
+                    notes.push(format!(
+                        "Pass as **{{{}: ...}}, of type {typed}",
+                        Value::from(&**name)
+                    ));
+                }
+            }
+            notes.extend(schema["description"].as_str().map(|text| format!("{name}: {text}")));
+        }
+        if !parameters.is_empty() {
+            parameters.insert(0, "*".into());
+        }
+        parameters.extend(open.then(|| "**arguments: Any".into()));
+        notes.extend(tool.requires_approval.then(|| "Needs a person's approval.".into()));
+        let name = function_name(&tool.name).unwrap_or_else(|| {
+            parameters.insert(0, format!("name: Literal[{}], /", Value::from(&*tool.name)));
+            "call_tool"
+        });
+        let mut notes = notes.join("\n").replace('\\', "\\\\").replace("\"\"\"", "\\\"\\\"\\\"");
+        if notes.ends_with('"') {
+            notes.push(' ');
+        }
+        let body = match notes.is_empty() {
+            true => " ...".into(),
+            false => format!("\n    \"\"\"{}\"\"\"", notes.replace('\n', "\n    ")),
+        };
+        format!("async def {name}({}) -> Any:{body}\n", parameters.join(", "))
+    }
+
+    fn of(&mut self, schema: &'a Value, hint: &str, depth: usize) -> String {
+        if depth > MAX_DEPTH {
+            return "Any".into();
+        }
+        if let Some(reference) = schema["$ref"].as_str() {
+            return self.referred(reference, depth);
+        }
+        if let Some(values) = schema
+            .get("const")
+            .map(std::slice::from_ref)
+            .or(schema["enum"].as_array().map(Vec::as_slice))
+        {
+            return format!(
+                "Literal[{}]",
+                values.iter().map(literal).collect::<Vec<_>>().join(", ")
+            );
+        }
+        let only_part = schema["allOf"].as_array().filter(|parts| parts.len() == 1);
+        let options = schema["anyOf"].as_array().or(schema["oneOf"].as_array()).or(only_part);
+        let mut union: Vec<String> = match (options, &schema["type"]) {
+            (Some(options), Value::Null) => {
+                options.iter().map(|one| self.of(one, hint, depth + 1)).collect()
+            }
+            (_, Value::Array(kinds)) => {
+                kinds.iter().map(|kind| self.of_kind(kind, schema, hint, depth)).collect()
+            }
+            (_, kind) => vec![self.of_kind(kind, schema, hint, depth)],
+        };
+        union.dedup();
+        if union.is_empty() { "Any".into() } else { union.join(" | ") }
+    }
+
+    fn of_kind(&mut self, kind: &Value, schema: &'a Value, hint: &str, depth: usize) -> String {
+        match (kind.as_str(), properties(schema).filter(|fields| !fields.is_empty())) {
+            (Some("string"), _) => "str".into(),
+            (Some("integer"), _) => "int".into(),
+            (Some("number"), _) => "float".into(),
+            (Some("boolean"), _) => "bool".into(),
+            (Some("null"), _) => "None".into(),
+            (Some("array"), _) => format!("list[{}]", self.of(&schema["items"], hint, depth + 1)),
+            (Some("object") | None, Some(fields)) => self.typed_dict(schema, fields, hint, depth),
+            (Some("object"), None) => {
+                format!("dict[str, {}]", self.of(&schema["additionalProperties"], hint, depth + 1))
+            }
+            _ => "Any".into(),
+        }
+    }
+
+    fn referred(&mut self, reference: &'a str, depth: usize) -> String {
+        if !self.seen.contains_key(reference) {
+            // What a type that refers to itself sees.
+            self.seen.insert(reference, "Any".into());
+            let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
+            let hint = reference.rsplit('/').next().unwrap_or_default();
+            if let Some(found) = target.map(|target| self.of(target, hint, depth + 1)) {
+                let short = if found.len() > 2000 { "Any".into() } else { found };
+                self.seen.insert(reference, short);
+            }
+        }
+        self.seen[reference].clone()
+    }
+
+    fn typed_dict(
+        &mut self,
+        schema: &Value,
+        fields: &'a Map<String, Value>,
+        hint: &str,
+        depth: usize,
+    ) -> String {
+        let mut body = String::new();
+        for (name, field) in fields {
+            let mut typed = self.of(field, name, depth + 1);
+            if !is_required(schema, name) {
+                typed = format!("NotRequired[{typed}]");
+            }
+            let words = field["description"].as_str().map(str::split_whitespace);
+            let note = words.map(|words| format!("  # {}", words.collect::<Vec<_>>().join(" ")));
+            let _ = writeln!(
+                body,
+                "    {}: {typed},{}",
+                Value::from(&**name),
+                note.unwrap_or_default()
+            );
+        }
+        let words = hint.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty());
+        let mut name: String = words.map(|word| word[..1].to_uppercase() + &word[1..]).collect();
+        name += "Dict";
+        if self.taken.contains(&name) {
+            name += &self.taken.len().to_string();
+        }
+        self.taken.insert(name.clone());
+        let _ = writeln!(self.text, "{name} = TypedDict(\"{name}\", {{\n{body}}})");
+        name
+    }
+}
+
+fn properties(schema: &Value) -> Option<&Map<String, Value>> {
+    schema["properties"].as_object()
+}
+
+fn is_required(schema: &Value, name: &str) -> bool {
+    schema["required"].as_array().is_some_and(|names| names.iter().any(|listed| listed == name))
+}
+
+fn literal(value: &Value) -> String {
+    match value {
+        Value::Null => "None".into(),
+        Value::Bool(true) => "True".into(),
+        Value::Bool(false) => "False".into(),
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(literal).collect::<Vec<_>>().join(", "))
+        }
+        Value::Object(fields) if !fields.is_empty() => "...".into(),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,124 @@
+//! The tools of one run, ready to check calls against.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use serde_json::{Map, Value};
+
+use super::ToolSpec;
+use super::signature::function_name;
+use crate::json::Json;
+
+const MAX_TOOLS: usize = 10_000;
+const MAX_NAME_BYTES: usize = 256;
+/// Names that the code's globals already give a meaning.
+const RESERVED: [&str; 2] = ["call_tool", "asyncio"];
+const LISTED_TOOLS: usize = 100;
+const LISTED_ERRORS: usize = 5;
+const ERROR_CHARACTERS: usize = 300;
+
+/// Declarations that were checked, with their schemas compiled.
+pub struct Toolbox {
+    /// The configured tools, and then the caller's.
+    pub specs: Arc<[ToolSpec]>,
+    /// The names under which tools are functions.
+    pub functions: Vec<String>,
+    /// For the worker: each function's parameters, in order.
+    pub parameters: Json,
+    tools: FxHashMap<String, Tool>,
+}
+
+/// What a call of one tool needs.
+pub struct Tool {
+    /// The runner makes its calls, not the caller.
+    pub configured: bool,
+    pub timeout: Option<Duration>,
+    schema: Option<jsonschema::Validator>,
+}
+
+impl Toolbox {
+    /// The error says which declaration is wrong.
+    pub fn new(configured: &[ToolSpec], given: &[ToolSpec]) -> Result<Self, String> {
+        if configured.len() + given.len() > MAX_TOOLS {
+            return Err(format!("there are more than {MAX_TOOLS} tools"));
+        }
+        let specs: Arc<[ToolSpec]> = configured.iter().chain(given).cloned().collect();
+        let (mut tools, mut parameters) = (FxHashMap::default(), Map::new());
+        for (index, spec) in specs.iter().enumerate() {
+            let (tool, order) = Tool::compile(spec, index < configured.len())
+                .map_err(|problem| format!("the tool {:?} {problem}", spec.name))?;
+            if tools.insert(spec.name.clone(), tool).is_some() {
+                return Err(format!("two tools are named {:?}", spec.name));
+            }
+            if let Some(name) = function_name(&spec.name) {
+                parameters.insert(name.into(), order.into());
+            }
+        }
+        let functions = parameters.keys().cloned().collect();
+        Ok(Self { specs, functions, parameters: Json::of(&parameters), tools })
+    }
+
+    /// The tool, if it exists and may be called so. The error is for the code.
+    pub fn admit(&self, name: &str, arguments: &Json) -> Result<&Tool, String> {
+        let tool = self.tools.get(name).ok_or_else(|| self.unknown(name))?;
+        let refuse = |why: String| format!("the arguments of {name} are not valid: {why}");
+        let arguments =
+            arguments.clone().unambiguous().map_err(|error| refuse(error.to_string()))?;
+        let Some(schema) = &tool.schema else { return Ok(tool) };
+        let value: Value = arguments.to().map_err(|error| refuse(error.to_string()))?;
+        if schema.is_valid(&value) {
+            return Ok(tool);
+        }
+        let errors = schema.iter_errors(&value).take(LISTED_ERRORS).map(|error| {
+            let mut text = error.to_string();
+            if text.len() > ERROR_CHARACTERS {
+                text = error.masked().to_string().chars().take(ERROR_CHARACTERS).collect();
+            }
+            match error.instance_path().to_string().strip_prefix('/') {
+                Some(path) => format!("{path}: {text}"),
+                None => text,
+            }
+        });
+        Err(refuse(errors.collect::<Vec<_>>().join("; ")))
+    }
+
+    /// A tool that [`Self::admit`] has accepted a call of.
+    pub fn tool(&self, name: &str) -> &Tool {
+        &self.tools[name]
+    }
+
+    fn unknown(&self, name: &str) -> String {
+        let names = || self.specs.iter().map(|spec| spec.name.as_str());
+        let listed = names().take(LISTED_TOOLS).collect::<Vec<_>>().join(", ");
+        let known = match self.specs.len() {
+            0 => "no tools are registered".into(),
+            1..=LISTED_TOOLS => format!("the tools are: {listed}"),
+            all => format!("the tools are: {listed}, and {} more", all - LISTED_TOOLS),
+        };
+        format!("no tool is named {name:?}; {known}")
+    }
+}
+
+impl Tool {
+    fn compile(spec: &ToolSpec, configured: bool) -> Result<(Self, Vec<String>), String> {
+        if spec.name.is_empty() || spec.name.len() > MAX_NAME_BYTES {
+            return Err(format!("needs a name of 1 to {MAX_NAME_BYTES} bytes"));
+        }
+        if RESERVED.contains(&&*spec.name) {
+            return Err("collides with a name that code already has".into());
+        }
+        let timeout = spec.timeout_seconds.map(|seconds| {
+            let duration = Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero());
+            duration.ok_or("needs a positive timeout_seconds")
+        });
+        let invalid = |error: String| format!("has an invalid input_schema: {error}");
+        let schema = spec.input_schema.as_ref().map(Json::to::<Value>).transpose();
+        let schema = schema.map_err(|error| invalid(error.to_string()))?;
+        let properties = schema.as_ref().and_then(|schema| schema.get("properties")?.as_object());
+        let order = properties.into_iter().flat_map(Map::keys).cloned().collect();
+        let schema = schema.as_ref().map(jsonschema::validator_for).transpose();
+        let schema = schema.map_err(|error| invalid(error.to_string()))?;
+        Ok((Self { configured, timeout: timeout.transpose()?, schema }, order))
+    }
+}

@@ -1,0 +1,163 @@
+//! The configured mounts, checked so that none is missing, ambiguous or a way into the runner.
+
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use cap_std::fs::Dir;
+
+use super::trail::{Trail, overlap};
+use crate::config::{self, Access, Config};
+
+/// The private working directory, where there is a private root.
+pub const OUTPUT: &str = "/output";
+
+const MAX_MOUNTS: usize = 256;
+/// Through these the kernel shows processes and devices.
+const KERNEL_FOLDERS: [&str; 2] = ["/proc", "/sys"];
+
+/// One checked mount.
+pub struct Mount {
+    /// Its real location.
+    pub host: PathBuf,
+    /// Where a private root shows it, normalised.
+    pub path: String,
+    pub writable: bool,
+    pub is_folder: bool,
+    pub write_limit: Option<u64>,
+    /// The mount itself, or for a file the folder that holds it. Only if writable.
+    pub folder: Option<Arc<Dir>>,
+    named: Trail,
+}
+
+/// All mounts, and the working directory if it is in one.
+pub struct Mounts {
+    pub all: Vec<Mount>,
+    working: Option<(usize, PathBuf)>,
+}
+
+impl Mounts {
+    pub fn check(config: &Config) -> Result<Self> {
+        ensure!(config.mounts.len() <= MAX_MOUNTS, "there are more than {MAX_MOUNTS} mounts");
+        let mut all: Vec<Mount> = Vec::new();
+        for given in &config.mounts {
+            let mount = Mount::check(given)
+                .with_context(|| format!("mount {:?} ({:?})", given.path, given.host))?;
+            if let Some(other) = all.iter().find(|other| other.clashes(&mount)) {
+                bail!("{mount} overlaps {other}");
+            }
+            all.push(mount);
+        }
+        let mut mounts = Self { all, working: None };
+        mounts.working = match &config.working_directory {
+            Some(path) if path != OUTPUT => Some(
+                mounts.folder_at(path).with_context(|| format!("working_directory {path:?}"))?,
+            ),
+            _ => mounts.folder_at(OUTPUT).ok(),
+        };
+        Ok(mounts)
+    }
+
+    /// Refuses a read-write mount through which code could change what the runner loads, runs or
+    /// records by `config`.
+    pub fn protect_configured(&self, config: &Config) -> Result<()> {
+        if !self.all.iter().any(|mount| mount.writable) {
+            return Ok(());
+        }
+        let components = config.policies.values().filter_map(|policy| policy.component.clone());
+        let programs = crate::tools::configured::ConfiguredTools::programs(config);
+        let named = (config.file.iter().map(|path| ("the configuration", path.clone())))
+            .chain(config.audit.path.iter().map(|path| ("the audit log", path.clone())))
+            .chain(components.map(|path| ("a policy", path)))
+            .chain(programs.into_iter().map(|path| ("a tool's program", path)));
+        named.into_iter().try_for_each(|(what, path)| self.protect(what, &path))
+    }
+
+    /// Refuses a read-write mount through which code could change `path`.
+    pub fn protect(&self, what: &str, path: &Path) -> Result<()> {
+        let mut writable = self.all.iter().filter(|mount| mount.writable).peekable();
+        let Some(trail) = writable.peek().map(|_| Trail::of(path)) else { return Ok(()) };
+        match writable.find(|mount| trail.touches(&mount.host)) {
+            Some(mount) => bail!("the read-write {mount} would let code change {what}, {path:?}"),
+            None => Ok(()),
+        }
+    }
+
+    /// The working directory as code names it, unless it is the private one.
+    pub fn working_directory(&self, private_root: bool) -> Option<PathBuf> {
+        let (index, beneath) = self.working.as_ref()?;
+        Some(self.all[*index].seen_at(private_root).join(beneath).components().collect())
+    }
+
+    fn folder_at(&self, path: &str) -> Result<(usize, PathBuf)> {
+        let path = PathBuf::from(normalise(path)?);
+        let within = |(index, mount): (usize, &Mount)| {
+            Some((index, path.strip_prefix(&mount.path).ok()?.to_owned()))
+        };
+        let (index, beneath) =
+            self.all.iter().enumerate().find_map(within).context("it is not a mount's path")?;
+        ensure!(self.all[index].host.join(&beneath).is_dir(), "it is not a folder");
+        Ok((index, beneath))
+    }
+}
+
+impl Mount {
+    fn check(given: &config::Mount) -> Result<Self> {
+        let path = normalise(&given.path)?;
+        let named = Trail::of(&given.host);
+        let host = named.end.clone();
+        let found = given.host.metadata().context("the host path cannot be used")?;
+        ensure!(found.is_dir() || found.is_file(), "the host path is not a file or a folder");
+        if let Some(folder) = KERNEL_FOLDERS.iter().find(|at| overlap(&host, at.as_ref())) {
+            bail!("it would show {folder}, and with it the host's processes");
+        }
+        ensure!(host != Path::new("/dev"), "it would show the host's devices");
+        let reserved = ["/", "/tmp"].contains(&&*path)
+            || path.strip_prefix(OUTPUT).is_some_and(|rest| rest.starts_with('/'))
+            || (path == OUTPUT && !found.is_dir());
+        ensure!(!reserved, "that path is taken by the run's own folders; try one like /input");
+        let writable = given.access == Access::ReadWrite;
+        ensure!(
+            writable || given.write_limit_bytes.is_none(),
+            "write_limit_bytes needs access = \"read-write\""
+        );
+        let folder = if found.is_dir() { &host } else { host.parent().unwrap_or(&host) };
+        let open = || Dir::open_ambient_dir(folder, cap_std::ambient_authority()).map(Arc::new);
+        let folder = writable.then(open).transpose()?;
+        let write_limit = given.write_limit_bytes;
+        Ok(Self { host, path, writable, is_folder: found.is_dir(), write_limit, folder, named })
+    }
+
+    /// The path by which code reaches it.
+    pub fn seen_at(&self, private_root: bool) -> &Path {
+        if private_root { self.path.as_ref() } else { &self.host }
+    }
+
+    fn clashes(&self, other: &Self) -> bool {
+        let redirects = |one: &Self, other: &Self| one.writable && other.named.touches(&one.host);
+        overlap(self.path.as_ref(), other.path.as_ref())
+            || overlap(&self.host, &other.host)
+            || redirects(self, other)
+            || redirects(other, self)
+    }
+}
+
+impl std::fmt::Display for Mount {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "mount {:?} ({:?})", self.path, self.host)
+    }
+}
+
+fn normalise(path: &str) -> Result<String> {
+    ensure!(path.starts_with('/'), "the path must start with /");
+    ensure!(!path.contains('\0'), "the path holds a NUL");
+    let mut normal = String::new();
+    for part in Path::new(path).components() {
+        match part {
+            Component::Normal(name) => normal += &format!("/{}", name.to_string_lossy()),
+            Component::ParentDir => bail!("the path holds `..`"),
+            _ => {}
+        }
+    }
+    Ok(if normal.is_empty() { "/".into() } else { normal })
+}

@@ -1,0 +1,143 @@
+"""Frames to and from the runner. Any thread or event loop that waits may read for all of them."""
+
+from __future__ import annotations
+
+import _socket
+import _thread
+import sys
+from _struct import Struct
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Future
+
+    Frame = tuple[int, bytes]
+
+# The kinds of frame; `frame.rs` describes them.
+RUN, ANSWER, REFUSAL = b"RAN"
+CALL, ABANDON, SERVICE, DONE, FAILED, EXCEEDED = b"CXSDFL"
+
+_HEADER = Struct("<BII")
+_CHUNK = 1 << 16
+
+
+class Channel:
+    def __init__(self, socket: _socket.socket) -> None:
+        self._socket = socket
+        self._reading = _thread.allocate_lock()
+        self._writing = _thread.allocate_lock()
+        self._next_id = iter(range(1, 1 << 32)).__next__
+        self._runs: list[Frame] = []
+        self._waiting: dict[int, list[Frame] | Future[Frame]] = {}
+        self._watcher: AbstractEventLoop | None = None
+        self._has_reader_thread = False
+
+    def send(self, kind: int, number: int, payload: bytes) -> None:
+        with self._writing:
+            self._socket.sendall(_HEADER.pack(kind, number, len(payload)) + payload)
+
+    def next_run(self) -> bytes:
+        return self._wait(self._runs)[1]
+
+    def ask(self, kind: int, payload: bytes) -> Frame:
+        """Blocks the thread until the runner answers."""
+        number = self._next_id()
+        box: list[Frame] = []
+        self._waiting[number] = box
+        self.send(kind, number, payload)
+        return self._wait(box)
+
+    async def ask_on(self, loop: AbstractEventLoop, kind: int, payload: bytes) -> Frame:
+        if self._watcher is not loop:
+            self._watch(loop)
+        number = self._next_id()
+        future: Future[Frame] = loop.create_future()
+        self._waiting[number] = future
+        self.send(kind, number, payload)
+        try:
+            return await future
+        finally:
+            if self._waiting.pop(number, None) is not None:
+                self.send(ABANDON, number, b"")
+
+    def refuse_waiting(self, payload: bytes) -> None:
+        """The runner answers no call of a run that has ended."""
+        for number in list(self._waiting):
+            self._deliver(number, (REFUSAL, payload))
+
+    def _wait(self, box: list[Frame]) -> Frame:
+        while not box:
+            # The thread that holds the lock may deliver our frame and go on reading.
+            if self._reading.acquire(True, 0.002):
+                try:
+                    if not box:
+                        self._read(0)
+                finally:
+                    self._reading.release()
+        return box.pop(0)
+
+    def _watch(self, loop: AbstractEventLoop) -> None:
+        self._watcher = loop
+        try:
+            loop.add_reader(self._socket.fileno(), self._read_if_ready)
+        except NotImplementedError:
+            # Windows' default loop cannot watch a socket that it does not own.
+            if not self._has_reader_thread:
+                self._has_reader_thread = True
+                _thread.start_new_thread(self._wait, ([],))
+
+    def _read_if_ready(self) -> None:
+        if self._reading.acquire(False):
+            try:
+                self._read(getattr(_socket, "MSG_DONTWAIT", 0))
+            except BlockingIOError:
+                pass
+            finally:
+                self._reading.release()
+
+    def _read(self, flags: int) -> None:
+        """Delivers whole frames: once a frame has begun, the rest is on its way."""
+        data = self._socket.recv(_CHUNK, flags) or self._exactly(1)
+        at = 0
+        while at < len(data):
+            if len(data) - at < _HEADER.size:
+                data, at = data[at:] + self._exactly(at + _HEADER.size - len(data)), 0
+            kind, number, size = _HEADER.unpack_from(data, at)
+            at += _HEADER.size + size
+            payload = data[at - size : at]
+            if len(payload) < size:
+                payload += self._exactly(size - len(payload))
+            if kind == RUN:
+                self._runs.append((kind, payload))
+            else:
+                self._deliver(number, (kind, payload))
+
+    def _exactly(self, size: int) -> bytes:
+        parts = []
+        while size:
+            parts.append(self._socket.recv(size, _socket.MSG_WAITALL))
+            if not parts[-1]:
+                sys.modules["os"]._exit(1)
+            size -= len(parts[-1])
+        return b"".join(parts)
+
+    def _deliver(self, number: int, frame: Frame) -> None:
+        waiter = self._waiting.pop(number, None)
+        if isinstance(waiter, list):
+            waiter.append(frame)
+        elif waiter is not None:
+            loop = waiter.get_loop()
+            if loop is running_loop():
+                _resolve(waiter, frame)
+            elif not loop.is_closed():
+                loop.call_soon_threadsafe(_resolve, waiter, frame)
+
+
+def _resolve(future: Future[Frame], frame: Frame) -> None:
+    if not future.done():
+        future.set_result(frame)
+
+
+def running_loop() -> AbstractEventLoop | None:
+    events = sys.modules.get("asyncio.events")
+    return events._get_running_loop() if events else None

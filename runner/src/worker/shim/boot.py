@@ -1,0 +1,19 @@
+"""The interpreter's entry point. The rest is a package, so that its bytecode is cached."""
+
+import sys
+
+if sys.version_info < (3, 10):  # noqa: UP036
+    sys.exit("CPython 3.10 or later is needed; this is " + sys.version.split()[0])
+
+folder = __file__[: -len("/boot.py")]
+if sys.path[0] != folder:
+    sys.path.insert(0, folder)
+
+if sys.argv[1] == "template":
+    from _codeward.template import main
+else:
+    from _codeward.spawned import main
+
+del sys.path[0]
+sys.dont_write_bytecode = True
+main()

@@ -1,0 +1,172 @@
+//! Starts each worker from nothing. This is the way of Windows, macOS, and a Linux without pidfds.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use cap_std::fs::Dir;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use serde_json::json;
+use tokio::process::{Child, Command};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::channel::{Channel, Socket};
+use super::frame::{FromWorker, ToWorker};
+use super::handle::{Exit, Process, Worker};
+use super::interpreter::Interpreter;
+use super::pipe::Pipe;
+use super::scratch::ScratchRoot;
+use super::settings::{START_PATIENCE, Settings};
+
+/// Starts one worker, and learns from it which interpreter it is.
+pub async fn spawn(settings: &Settings, root: &Arc<ScratchRoot>) -> Result<(Worker, Interpreter)> {
+    let scratch = Arc::new(root.scratch()?);
+    let ((stdout, out), (mut stderr, err)) = (Pipe::new()?, Pipe::new()?);
+    let mut command = settings.command("worker", &scratch.tmp())?;
+    let working = settings.mounts.working_directory(false);
+    command.current_dir(working.unwrap_or_else(|| scratch.work())).stdout(out).stderr(err);
+
+    let payload_limit = settings.config.limits.result_bytes;
+    let started = async {
+        let (child, socket) = connect(command).await?;
+        let process = Arc::new(Spawned::watch(child));
+        let mut channel = Channel::new(socket, payload_limit.max(1 << 16));
+        let setup = json!({
+            "preload": settings.config.preload,
+            "limits": settings.resource_limits(false),
+            "payload_limit": payload_limit,
+        });
+        channel.send(ToWorker::Run, 0, &setup.to_string());
+        let FromWorker::Done(Some(identity)) = channel.receive().await? else {
+            bail!("it did not say what it is");
+        };
+        Ok((process, channel, identity.to()?))
+    };
+    let started =
+        tokio::time::timeout(START_PATIENCE, started).await.context("no answer").flatten();
+    // Whatever `preload` printed is no part of a run.
+    let (mut stdout, said) = (stdout, stderr.last_words().await);
+    stdout.last_words().await;
+    let (process, channel, interpreter) =
+        started.with_context(|| format!("{:?} did not start: {said}", settings.python))?;
+    let folder = Arc::new(Dir::from_std_file(open_folder(&scratch.work())?));
+    Ok((Worker { channel, stdout, stderr, process, folder, scratch: Some(scratch) }, interpreter))
+}
+
+/// Opened for reading, so that it can be listed as it is.
+fn open_folder(path: &std::path::Path) -> std::io::Result<std::fs::File> {
+    match cfg!(unix) {
+        true => std::fs::File::open(path),
+        false => Dir::open_ambient_dir(path, cap_std::ambient_authority()).map(Dir::into_std_file),
+    }
+}
+
+/// The channel arrives as standard input, which the shim then replaces.
+#[cfg(unix)]
+async fn connect(mut command: Command) -> Result<(Child, Socket)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    let child = command.stdin(std::os::fd::OwnedFd::from(theirs)).spawn()?;
+    Ok((child, Socket::from_std(ours)?))
+}
+
+/// The worker calls back on loopback, and proves itself with a secret from its standard input.
+#[cfg(not(unix))]
+async fn connect(mut command: Command) -> Result<(Child, Socket)> {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let random = || getrandom::u64().map_err(|error| anyhow::anyhow!("{error}"));
+    let token = format!("{:016x}{:016x}", random()?, random()?);
+    let mut child = command.stdin(std::process::Stdio::piped()).spawn()?;
+    let invitation = format!("{} {token}\n", listener.local_addr()?.port());
+    child.stdin.take().context("no standard input")?.write_all(invitation.as_bytes()).await?;
+    let (mut socket, _) = tokio::select! {
+        accepted = listener.accept() => accepted?,
+        status = child.wait() => bail!("{}", status?),
+    };
+    let mut shown = [0; 32];
+    socket.read_exact(&mut shown).await?;
+    anyhow::ensure!(shown == token.as_bytes(), "another process took the worker's connection");
+    socket.set_nodelay(true)?;
+    Ok((child, socket))
+}
+
+struct Spawned {
+    pid: Option<u32>,
+    doomed: CancellationToken,
+    exit: watch::Receiver<Option<Exit>>,
+}
+
+impl Spawned {
+    fn watch(mut child: Child) -> Self {
+        let (pid, doomed) = (child.id(), CancellationToken::new());
+        let (report, exit) = watch::channel(None);
+        let killed = doomed.clone();
+        tokio::spawn(async move {
+            if killed.run_until_cancelled(child.wait()).await.is_none() {
+                let _ = child.start_kill();
+            }
+            let status = child.wait().await.unwrap_or_default();
+            #[cfg(unix)]
+            let signal = std::os::unix::process::ExitStatusExt::signal(&status);
+            #[cfg(not(unix))]
+            let signal = None;
+            #[cfg(unix)]
+            signal_group(pid, rustix::process::Signal::KILL);
+            report.send_replace(signal.map(Exit::Signal).or(status.code().map(Exit::Code)));
+        });
+        Self { pid, doomed, exit }
+    }
+}
+
+#[cfg(unix)]
+fn signal_group(leader: Option<u32>, signal: rustix::process::Signal) {
+    if let Some(group) = leader.and_then(|pid| rustix::process::Pid::from_raw(pid as i32)) {
+        let _ = rustix::process::kill_process_group(group, signal);
+    }
+}
+
+impl Process for Spawned {
+    fn kill(&self) {
+        self.doomed.cancel();
+    }
+
+    #[cfg(unix)]
+    fn pause(&self, paused: bool) {
+        use rustix::process::Signal;
+        signal_group(self.pid(), if paused { Signal::STOP } else { Signal::CONT });
+    }
+
+    /// Windows has no documented way to stop a process.
+    #[cfg(not(unix))]
+    fn pause(&self, _paused: bool) {}
+
+    fn has_ended(&self) -> bool {
+        self.exit.borrow().is_some()
+    }
+
+    fn ended(&self) -> BoxFuture<'_, ()> {
+        self.exit().map(drop).boxed()
+    }
+
+    fn exit(&self) -> BoxFuture<'_, Exit> {
+        let mut exit = self.exit.clone();
+        async move {
+            let reported = exit.wait_for(Option::is_some).await.ok().and_then(|exit| *exit);
+            reported.unwrap_or(Exit::Code(1))
+        }
+        .boxed()
+    }
+
+    fn pid(&self) -> Option<u32> {
+        self.pid.filter(|_| !self.has_ended())
+    }
+}
+
+impl Drop for Spawned {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
