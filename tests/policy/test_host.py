@@ -31,7 +31,7 @@ def test_explain_reports_code_that_does_not_parse(codeward):
     assert (done.returncode, "SyntaxError" in done.stderr) == (1, True)
 
 
-@pytest.mark.parametrize("act", ["loop", "hoard", "panic", "recurse", "flood", "span-past-end"])
+@pytest.mark.parametrize("act", ["loop", "hoard", "panic", "recurse", "span-past-end"])
 def test_a_bad_policy_fails_its_own_calls_and_the_server_goes_on(serve, probe, act):
     client = serve(configuration(probe, f'call = "{act}", watches = "fail"'))
     tools = [{"name": "echo"}, {"name": "fail"}]

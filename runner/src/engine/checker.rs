@@ -61,6 +61,15 @@ impl Checker {
         Ok(self.prepare(request, None).await?.judge().await.verdict)
     }
 
+    /// The policies, and what a check would show them, for a caller that asks each one itself.
+    pub async fn inputs(
+        &self,
+        request: &Request,
+    ) -> Result<(Arc<PolicySet>, Arc<Context>, Result<Arc<Program>, CodeError>), RunError> {
+        let Case { policies, context, program, .. } = self.prepare(request, None).await?;
+        Ok((policies, context, program))
+    }
+
     /// Ends the configured tools' processes.
     pub async fn shutdown(&self) {
         self.configured.shutdown().await;

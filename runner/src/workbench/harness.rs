@@ -16,6 +16,7 @@ use crate::outcome::{Finding, Status};
 use crate::policy::{
     Call, CallHistory, Component, Context, Decision, FAULT_RULE, OMITTED_RULE, PolicySet, Ruling,
 };
+use crate::tools::Toolbox;
 
 /// What cases are run against.
 pub enum Target {
@@ -144,7 +145,8 @@ impl Harness {
             }
         };
         let context = Arc::new(case.context()?);
-        let tools: Vec<&str> = context.tools.iter().map(|tool| tool.name.as_str()).collect();
+        let toolbox = Toolbox::new(&[], &context.tools).map_err(anyhow::Error::msg)?;
+        let tools: Vec<&str> = toolbox.functions.iter().map(String::as_str).collect();
         let mut session = None::<History>;
         for code in &case.earlier {
             let earlier = parse(code, &tools, session.as_ref())?;
@@ -165,6 +167,7 @@ impl Harness {
         let mut history = CallHistory::default();
         for (index, step) in case.calls.iter().enumerate() {
             let arguments = as_json(&step.arguments.clone().into())?;
+            toolbox.admit(&step.tool, &arguments).map_err(anyhow::Error::msg)?;
             let call = Call { name: step.tool.clone(), arguments };
             let ruling = policies.approve_call_blocking(&program, &context, &run, &call, &history);
             self.decisions += 1;

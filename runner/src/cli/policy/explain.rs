@@ -4,18 +4,16 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Context as _, Result};
-use codeward::analysis::{Fact, Program, analyse};
-use codeward::config::{Access, Config};
-use codeward::policy::{Context, Decision, MountInfo, Opinion, PolicySet};
+use codeward::analysis::{Fact, Program};
+use codeward::policy::{Decision, Opinion};
 use codeward::text::visible;
-use codeward::tools::ToolSpec;
+use codeward::{Checker, Request, ToolSpec};
 use serde_json::json;
 
-use crate::cli::Options;
+use crate::cli::source::Source;
+use crate::cli::{Options, block_on};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -46,19 +44,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
-    let config = options.config()?;
-    let code = match (&args.code, args.file.as_deref()) {
-        (Some(code), _) => code.clone(),
-        (_, Some(path)) if path != "-" => std::fs::read_to_string(path)
-            .with_context(|| format!("cannot read {}", path.display()))?,
-        _ => std::io::read_to_string(std::io::stdin()).context("cannot read standard input")?,
-    };
-    let context = Arc::new(context(&args, &config)?);
-    let policies = PolicySet::load(&config.policies)?;
-    let tools: Vec<&str> = context.tools.iter().map(|tool| tool.name.as_str()).collect();
-    let start = Instant::now();
-    let program = match analyse(&code, &tools, None) {
-        Ok(program) => Arc::new(program),
+    let (config, request) = (options.config()?, request(&args)?);
+    let (policies, context, program) = block_on(async {
+        let checker = Checker::start(config).await?;
+        let inputs = checker.inputs(&request).await;
+        checker.shutdown().await;
+        Ok(inputs?)
+    })?;
+    let program = match program {
+        Ok(program) => program,
         Err(error) if args.json => {
             writeln!(std::io::stdout(), "{}", json!({ "verdict": "error", "error": error }))?;
             return Ok(ExitCode::FAILURE);
@@ -68,7 +62,6 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
             return Ok(ExitCode::FAILURE);
         }
     };
-    let analysis_time = start.elapsed();
     // As in a server, which makes instances ahead of demand.
     policies.replenish();
     let [validators, approvers] = policies.opinions(&program, &context);
@@ -80,7 +73,7 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     let text = if args.json {
         as_json(&program, args.tree, &opinions, verdict).to_string()
     } else {
-        let mut text = format!("Facts (analysed in {analysis_time:.0?})\n");
+        let mut text = String::from("Facts\n");
         show_facts(&mut text, &program)?;
         if args.tree {
             show_tree(&mut text, &program)?;
@@ -92,22 +85,20 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn context(args: &Args, config: &Config) -> Result<Context> {
+fn request(args: &Args) -> Result<Request> {
     let tool = |name: &String| ToolSpec { name: name.clone(), ..ToolSpec::default() };
     let label = |text: &String| {
         let (key, value) = text.split_once('=').context("a label is written KEY=VALUE")?;
         Ok((key.into(), value.into()))
     };
-    let mounts = config.mounts.iter().map(|mount| MountInfo {
-        path: mount.path.clone(),
-        writable: mount.access == Access::ReadWrite,
-    });
-    Ok(Context {
+    Ok(Request {
+        code: match &args.file {
+            Some(path) => Source::read(path)?.code,
+            None => args.code.clone().unwrap_or_default(),
+        },
         tools: args.tool.iter().map(tool).collect(),
-        mounts: mounts.collect(),
-        variables: config.env.set.keys().chain(&config.env.pass).cloned().collect(),
         labels: args.label.iter().map(label).collect::<Result<_>>()?,
-        caller: None,
+        ..Request::default()
     })
 }
 
