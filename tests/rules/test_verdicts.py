@@ -20,3 +20,10 @@ def test_denied_by_the_rule_that_should(rules, rule, programs):
 @pytest.mark.parametrize(("kind", "programs"), list(kinds("accepted.txt")))
 def test_accepted(rules, kind, programs):
     assert {code: rules(code) for code in programs if rules(code)} == {}
+
+
+@pytest.mark.parametrize("policy", ["imports", "environ", "reflection"])
+def test_the_cases_beside_each_policy_hold(codeward, policy):
+    folder = Path(__file__).parent.parent.parent / "policies" / policy
+    done = codeward("policy", "test", folder, "--require-coverage")
+    assert done.returncode == 0, done.stdout + done.stderr

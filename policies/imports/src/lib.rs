@@ -245,10 +245,19 @@ impl Validator for Imports {
             facts.iter().any(|it| it.name.starts_with("asyncio.") && it.name.ends_with("oop"));
         // One finding for a refused import says it all.
         let mut refused: Vec<&str> = Vec::new();
-        for fact in facts {
+        // Most facts repeat an earlier one, and an accepted fact need not be judged again.
+        let mut accepted: [Option<&Fact>; 256] = [None; 256];
+        for fact in
+            facts.iter().filter(|fact| !fact.name.starts_with("builtins.") || fact.kind != "name")
+        {
+            let hash = fact.name.bytes().fold(0_u8, |hash, byte| hash.wrapping_mul(31) ^ byte);
+            let slot = &mut accepted[usize::from(hash ^ u8::from(fact.is_escape()))];
+            let key = |it: &Fact| (it.name, it.kind, it.is_escape(), it.detail == Some("star"));
+            if slot.is_some_and(|earlier| key(earlier) == key(fact)) {
+                continue;
+            }
             let finding = match fact.kind {
                 "import" => self.judge_import(fact).inspect(|_| refused.push(fact.name)),
-                "name" if fact.name.starts_with("builtins.") => None,
                 "name" if refused.iter().any(|module| is_within(fact.name, module)) => None,
                 "name" => self.judge_name(fact),
                 "attribute" => self
@@ -259,9 +268,10 @@ impl Validator for Imports {
                     .map(|entry| refusal(MEMBER, fact, entry)),
                 _ => None,
             };
-            finding.into_iter().for_each(|finding| report.add(finding));
-            if report.is_full() {
-                return;
+            match finding {
+                None => *slot = Some(fact),
+                Some(_) if report.is_full() => return,
+                Some(finding) => report.add(finding),
             }
         }
     }

@@ -91,7 +91,7 @@ pub const DENIED_ANYWHERE: &[&str] = &[
     "asyncio.loop.create_datagram_endpoint", "asyncio.loop.create_unix_connection",
     "asyncio.loop.create_unix_server", "asyncio.loop.sock_connect", "asyncio.loop.subprocess_exec",
     "asyncio.loop.subprocess_shell",
-    "numpy.ctypeslib", "numpy.f2py",
+    "numpy.ctypeslib", "numpy.distutils", "numpy.f2py",
     "sqlite3.Connection.enable_load_extension", "sqlite3.Connection.load_extension",
     "unittest.TestLoader.loadTestsFromName", "unittest.TestLoader.loadTestsFromNames",
 ];

@@ -111,7 +111,7 @@ impl Reflection {
         )
     }
 
-    fn judge_name(&self, fact: &Fact, program: &Program) -> Option<Finding> {
+    fn judge_name(&self, fact: &Fact) -> Option<Finding> {
         let say =
             |rule: Rule, what: &[&str]| Some(rule.at(fact.span, what.concat() + &fact.route()));
         let name = fact.name;
@@ -124,6 +124,11 @@ impl Reflection {
             {
                 return say(BUILTIN, &["the builtin `", builtin, "` may not be replaced"]);
             }
+        }
+        // The usual case, and so a short cut: a builtin that is called or read as it is.
+        let builtin = name.strip_prefix("builtins.");
+        if builtin.is_some_and(|it| it != "getattr" && !it.contains('.')) {
+            return None;
         }
         if let Some(step) = name.split('.').skip(1).find(|step| self.denies_attribute(step, true)) {
             return say(ATTRIBUTE, &["the attribute `", step, "` is not allowed"]);
@@ -140,7 +145,7 @@ impl Reflection {
             (Some(entry), _) if !self.is_allowed(name) => {
                 say(EVALUATOR, &["`", entry, "` can run text as code"])
             }
-            (_, Some((entry, condition))) => self.judge_call(fact, entry, *condition, program),
+            (_, Some((entry, condition))) => self.judge_call(fact, entry, *condition),
             _ if name == "types.FunctionType" && fact.is_call() && !self.is_allowed(name) => {
                 say(EVALUATOR, &["`", name, "` builds a function from raw code"])
             }
@@ -149,13 +154,7 @@ impl Reflection {
         }
     }
 
-    fn judge_call(
-        &self,
-        fact: &Fact,
-        entry: &str,
-        condition: Condition,
-        program: &Program,
-    ) -> Option<Finding> {
+    fn judge_call(&self, fact: &Fact, entry: &str, condition: Condition) -> Option<Finding> {
         if fact.name == entry && fact.usage == "read" {
             return None;
         }
@@ -171,7 +170,7 @@ impl Reflection {
                 let names_more = |it: &Argument| matches!(it.keyword, Some("assigned" | "updated"));
                 arguments.len() <= count && !fact.unpacks() && !arguments.iter().any(names_more)
             }
-            Condition::TimesLambda => times_lambda(fact, program),
+            Condition::TimesLambda => times_lambda(fact),
             Condition::PlainFormula
                 if fact.argument(0, "expr").is_some_and(|it| it.literal.is_some()) =>
             {
@@ -197,12 +196,11 @@ impl Reflection {
 }
 
 /// Whether the call's first argument is a `lambda`, and the others are only counts.
-fn times_lambda(fact: &Fact, program: &Program) -> bool {
-    let after = &program.source()[fact.span.end as usize..];
-    let first = after.strip_prefix('(').unwrap_or_default().trim_start();
-    let first = first.strip_prefix("stmt=").unwrap_or(first);
+fn times_lambda(fact: &Fact) -> bool {
     let is_count = |it: &Argument| matches!(it.keyword, Some("number" | "repeat"));
-    first.starts_with("lambda:") && fact.arguments.iter().skip(1).all(is_count)
+    fact.detail == Some("lambda")
+        && fact.argument(0, "stmt").is_some()
+        && fact.arguments.iter().skip(1).all(is_count)
 }
 
 impl Policy for Reflection {
@@ -263,7 +261,7 @@ impl Validator for Reflection {
     fn validate(&self, program: &Program, report: &mut Report) {
         let judge = |fact: &Fact| match fact.kind {
             "attribute" => self.judge_attribute(fact),
-            "name" => self.judge_name(fact, program),
+            "name" => self.judge_name(fact),
             _ => None,
         };
         program.facts().iter().filter_map(judge).for_each(|finding| report.add(finding));

@@ -35,8 +35,9 @@ pub const NAMESPACES: &[&str] = &["__dict__", "__getstate__"];
 #[rustfmt::skip]
 pub const EVALUATORS: &[&str] = &[
     "annotationlib", "bdb", "cProfile.run", "cProfile.runctx", "code", "codeop", "doctest",
-    "logging.config", "pandas.io.pickle", "pandas.read_pickle", "pdb", "pkgutil.resolve_name",
-    "profile.run", "profile.runctx", "pydoc.locate", "runpy", "string.Formatter", "timeit.main",
+    "logging.config", "numpy.testing.measure", "numpy.testing.rundocs", "numpy.testing.runstring",
+    "pandas.io.pickle", "pandas.read_pickle", "pdb", "pkgutil.resolve_name", "profile.run",
+    "profile.runctx", "pydoc.locate", "runpy", "string.Formatter", "timeit.main",
     "types.CodeType", "typing.ForwardRef", "typing.evaluate_forward_ref", "typing.get_type_hints",
     "typing_extensions.evaluate_forward_ref", "typing_extensions.get_annotations",
 ];

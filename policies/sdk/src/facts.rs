@@ -37,7 +37,11 @@ pub struct Argument {
 /// Whether the dotted `name` is `outer` or lies inside it: `os.path` is within `os`, and
 /// `ossaudiodev` is not.
 pub fn is_within(name: &str, outer: &str) -> bool {
-    name.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    // Rules scan lists with this, and the two cheap tests settle nearly every entry.
+    let (name, outer) = (name.as_bytes(), outer.as_bytes());
+    name.first() == outer.first()
+        && matches!(name.get(outer.len()), None | Some(b'.'))
+        && name.starts_with(outer)
 }
 
 /// Whether `name` is identifiers joined by dots, as a setting that names a module should be.

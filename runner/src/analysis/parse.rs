@@ -18,6 +18,8 @@ const MAX_BRACKETS: usize = 200;
 const MAX_BLOCKS: u32 = 100;
 /// The most operators, calls and attribute steps that may be applied one on top of another.
 const MAX_DEPTH: u32 = 3000;
+/// The most brackets and operators in the strings and comments of code that has an f-string.
+const MAX_QUOTED_OPENERS: usize = 65_536;
 /// Source of no more bytes than this is within every limit.
 const SHORT: usize = 100;
 /// Covers one level of the deepest walk, in an unoptimised build too.
@@ -102,10 +104,22 @@ fn measure_depth(source: &str) -> Result<u32, CodeError> {
     let (mut blocks, mut most_blocks) = (0, 0);
     // Operators before the open brackets: the parser recurses through them all.
     let mut pending = 0;
+    let (mut openers, mut has_interpolation) = (0, false);
     loop {
         let token = tokens.next_token();
+        has_interpolation |= matches!(token, T::FStringStart | T::TStringStart);
+        openers += usize::from(matches!(
+            token,
+            T::Lpar | T::Lsqb | T::Lbrace | T::Minus | T::Plus | T::Tilde | T::Star
+                | T::Not | T::Lambda | T::Else | T::Await | T::Yield | T::Async
+        ));
         match token {
-            T::EndOfFile => return Ok(level.depth() + pending + most_blocks),
+            T::EndOfFile => {
+                if has_interpolation {
+                    check_quoted_openers(source, openers)?;
+                }
+                return Ok(level.depth() + pending + most_blocks);
+            }
             T::Lpar | T::Lsqb | T::Lbrace => {
                 if outer.len() == MAX_BRACKETS {
                     return Err(exceeded(format!("brackets are nested over {MAX_BRACKETS} deep")));
@@ -162,6 +176,24 @@ fn measure_depth(source: &str) -> Result<u32, CodeError> {
             return Err(exceeded(format!("an expression is nested over {MAX_DEPTH} deep")));
         }
     }
+}
+
+/// After an error within an f-string the parser may read as code what was measured as text, and it
+/// takes kilobytes of stack for each level. So what such text could open is limited too.
+fn check_quoted_openers(source: &str, unquoted: usize) -> Result<(), CodeError> {
+    if source.len() <= MAX_QUOTED_OPENERS {
+        return Ok(());
+    }
+    let signs = source.bytes().filter(|byte| b"([{-+~*".contains(byte)).count();
+    let words = ["not", "lambda", "else", "await", "yield", "async"];
+    let words: usize = words.iter().map(|word| source.matches(word).count()).sum();
+    if (signs + words).saturating_sub(unquoted) > MAX_QUOTED_OPENERS {
+        return Err(exceeded(format!(
+            "strings and comments hold over {MAX_QUOTED_OPENERS} brackets and operators; \
+             read so much data from a file"
+        )));
+    }
+    Ok(())
 }
 
 /// Drops a tree piece by piece. To recover from an error the parser may read the text anew, so the

@@ -88,23 +88,26 @@ impl<'a> Walker<'a> {
             let literal = literal::json(expr);
             arguments.push(Argument { keyword: keyword.map(str::to_owned), literal });
         }
-        self.invoke(callee, arguments, passed, span(call))
+        let starts_with_lambda =
+            arguments_of(call).next().is_some_and(|(_, it)| it.is_lambda_expr());
+        let sink = Sink { arguments, ..Sink::new("call", starts_with_lambda.then_some("lambda")) };
+        self.invoke(callee, sink, passed, span(call))
     }
 
     /// A call whose arguments are dealt with elsewhere.
-    pub(super) fn call_with_unknown(&mut self, callee: Operand, arguments: Vec<Argument>) {
-        self.invoke(callee, arguments, Vec::new(), callee.span);
+    pub(super) fn call_with_unknown(&mut self, callee: Operand, sink: Sink) {
+        self.invoke(callee, sink, Vec::new(), callee.span);
     }
 
     fn invoke(
         &mut self,
         callee: Operand,
-        arguments: Vec<Argument>,
+        sink: Sink,
         passed: Vec<Option<usize>>,
         span: Span,
     ) -> NodeId {
         let used = self.uses.len();
-        self.put(callee, Sink { arguments, ..Sink::new("call", None) });
+        self.put(callee, sink);
         if callee.node == UNKNOWN {
             return UNKNOWN;
         }

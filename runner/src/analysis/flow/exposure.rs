@@ -74,13 +74,14 @@ impl<'a> Tracker<'a> {
 
     /// The code takes this attribute of an unknown object.
     pub(super) fn take(&mut self, attribute: &str, span: Span) {
+        let (namespace, builtins) = library::NAMESPACE;
+        let attribute = if attribute == "__getstate__" { namespace } else { attribute };
         if self.layers().any(|layer| layer.attributes.contains(attribute)) {
             return;
         }
         self.added.attributes.insert(attribute.to_owned());
         let waiting = self.layers().filter_map(|layer| layer.waiting.get(attribute));
         let mut targets: Vec<_> = waiting.flatten().copied().collect();
-        let (namespace, builtins) = library::NAMESPACE;
         if let Some(target) =
             library::by_rule(attribute).or((attribute == namespace).then_some(builtins))
         {

@@ -9,9 +9,10 @@ use super::exposure::Exposure;
 use super::graph::{Flow, NodeId, Origin, Target, Values};
 use super::names::MODULE;
 use super::{Borrower, Operand, Sink, Walker};
-use crate::analysis::{Fact, Program, Span, parse};
+use crate::analysis::{Argument, Fact, Program, Span, library, parse};
 
-/// Past this many effects of one global, a further use of it counts as an escape.
+/// Past this many effects of one global, further ones lose their arguments; past twice as many,
+/// they count as escapes.
 const MAX_EFFECTS: usize = 256;
 
 /// What an earlier function does with a global. The text is the dotted attribute steps it takes.
@@ -71,15 +72,17 @@ impl History {
         }
         for (global, effect) in report.effects {
             let effects = self.effects.entry(global).or_default();
-            let is_full = effects.len() >= MAX_EFFECTS && !effects.contains(&effect);
-            effects.insert(if is_full {
-                Effect::Use("".into(), Sink::escape("limit"))
-            } else {
-                effect
+            effects.insert(match effect {
+                _ if effects.len() < MAX_EFFECTS || effects.contains(&effect) => effect,
+                Effect::Use(steps, sink) if effects.len() < 2 * MAX_EFFECTS => {
+                    let arguments = vec![Argument { keyword: Some("*".into()), literal: None }];
+                    Effect::Use(steps, Sink { arguments, ..sink })
+                }
+                _ => Effect::Use("".into(), Sink::escape("limit")),
             });
         }
         for star in report.facts.iter().filter(|fact| fact.detail == Some("star")) {
-            let is_open = crate::analysis::library::star(&star.name).is_none();
+            let is_open = library::star(&star.name).is_none();
             if is_open && !self.open_stars.contains(&star.name) {
                 self.open_stars.push(star.name.clone());
             }
@@ -165,7 +168,7 @@ impl<'a> Walker<'a> {
     fn replay_use(&mut self, operand: Operand, sink: &Sink, history: &History) {
         let known_uses = self.uses.len();
         if sink.usage == "call" {
-            self.call_with_unknown(operand, sink.arguments.clone());
+            self.call_with_unknown(operand, sink.clone());
         } else if sink.borrower.is_some_and(|borrower| {
             history.replaced.contains(&borrower)
                 || (borrower == Borrower::Reader && self.rebound_reader().is_some())

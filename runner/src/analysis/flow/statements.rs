@@ -295,7 +295,8 @@ impl<'a> Walker<'a> {
     fn decorators(&mut self, decorators: &'a [ast::Decorator]) {
         for decorator in decorators {
             let callee = self.evaluate(&decorator.expression);
-            self.call_with_unknown(callee, vec![Default::default()]);
+            let arguments = vec![Default::default()];
+            self.call_with_unknown(callee, Sink { arguments, ..Sink::new("call", None) });
         }
     }
 

@@ -24,7 +24,7 @@ const UNMISTAKABLE: [&str; 9] =
     ["builtins", "ctypes", "importlib", "inspect", "os", "pickle", "socket", "subprocess", "sys"];
 
 /// What packages commonly import by name. Their own members are hardly ever called this.
-const WELL_KNOWN: [(&str, &str); 11] = [
+const WELL_KNOWN: [(&str, &str); 12] = [
     ("CDLL", "ctypes.CDLL"),
     ("Popen", "subprocess.Popen"),
     ("attrgetter", "operator.attrgetter"),
@@ -34,6 +34,7 @@ const WELL_KNOWN: [(&str, &str); 11] = [
     ("environb", "os.environb"),
     ("get_type_hints", "typing.get_type_hints"),
     ("import_module", "importlib.import_module"),
+    ("import_optional_dependency", "importlib.import_module"),
     ("methodcaller", "operator.methodcaller"),
     ("putenv", "os.putenv"),
 ];

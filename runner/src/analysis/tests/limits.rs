@@ -59,14 +59,16 @@ fn any_depth_is_analysed_or_refused() {
 
 #[test]
 fn deep_code_that_is_also_invalid_is_refused() {
-    let openings = ["", "f'{x' ", "f'''{x''' ", "f'{x!r' ", "(\n", "match x:\n case "];
+    let openings = ["", "f'{x' ", "f'''{x'''\n", "f'{x!r' ", "(\n", "match x:\n case "];
     let parts = ["(", "(]", "-", "x.", "yield a, ", "async ", "f'{", "f'{x:", "[')',", "a as "];
     for opening in openings {
         for part in parts {
-            let ended = on_small_stack(format!("{opening}{}\n}}'", part.repeat(100_000)));
+            let ended = on_small_stack(format!("{opening}{}\n}}'", part.repeat(30_000)));
             assert!(ended.is_err(), "{opening}{part}");
         }
     }
+    let hidden = format!("f'''{{x'''\n{}", "(#)\n".repeat(100_000));
+    assert_eq!(on_small_stack(hidden), Err("LimitExceeded".into()));
 }
 
 #[test]
