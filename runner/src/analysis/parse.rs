@@ -110,8 +110,19 @@ fn measure_depth(source: &str) -> Result<u32, CodeError> {
         has_interpolation |= matches!(token, T::FStringStart | T::TStringStart);
         openers += usize::from(matches!(
             token,
-            T::Lpar | T::Lsqb | T::Lbrace | T::Minus | T::Plus | T::Tilde | T::Star
-                | T::Not | T::Lambda | T::Else | T::Await | T::Yield | T::Async
+            T::Lpar
+                | T::Lsqb
+                | T::Lbrace
+                | T::Minus
+                | T::Plus
+                | T::Tilde
+                | T::Star
+                | T::Not
+                | T::Lambda
+                | T::Else
+                | T::Await
+                | T::Yield
+                | T::Async
         ));
         match token {
             T::EndOfFile => {
@@ -129,7 +140,8 @@ fn measure_depth(source: &str) -> Result<u32, CodeError> {
                     T::Lsqb => T::Rsqb,
                     _ => T::Rbrace,
                 };
-                level.operators += 1;
+                // A call or a subscript holds what stands before it; braces never do.
+                level.operators += u32::from(token != T::Lbrace);
                 pending += level.open();
                 let inside = Level { closer: Some(closer), ..Level::default() };
                 outer.push(std::mem::replace(&mut level, inside));
@@ -157,8 +169,6 @@ fn measure_depth(source: &str) -> Result<u32, CodeError> {
             }
             T::And | T::Or => level.end_operand(),
             T::Else | T::Star | T::ColonEqual => level.loose += 1,
-            // The parts of an f-string stand side by side.
-            T::FStringMiddle | T::TStringMiddle => {}
             T::Lambda => {
                 level.lambdas += 1;
                 level.loose += 1;
@@ -169,7 +179,8 @@ fn measure_depth(source: &str) -> Result<u32, CodeError> {
             T::Name | T::Int | T::Float | T::Complex | T::String | T::None | T::True | T::False => {
             }
             T::Comma | T::Comment | T::NonLogicalNewline | T::EqEqual => {}
-            T::FStringStart | T::FStringEnd | T::TStringStart | T::TStringEnd => {}
+            T::FStringStart | T::FStringMiddle | T::FStringEnd => {}
+            T::TStringStart | T::TStringMiddle | T::TStringEnd => {}
             _ => level.operators += 1,
         }
         if level.depth() + pending > MAX_DEPTH {

@@ -2,7 +2,7 @@
 
 use ruff_python_ast::{self as ast, Expr};
 
-use super::graph::{Flow, NodeId, Origin, Target, UNKNOWN, Value};
+use super::graph::{Flow, MAX_NAME_BYTES, NodeId, Origin, Target, UNKNOWN, Value};
 use super::{Borrower, Operand, Sink, Walker, span};
 use crate::analysis::literal::{self, Step};
 use crate::analysis::{Argument, Span};
@@ -24,8 +24,8 @@ pub(super) fn borrowing(
     arguments: &[Argument],
 ) -> Option<Sink> {
     let is_first = position == 0;
-    let is_only =
-        arguments.iter().filter(|it| it.keyword.as_deref().is_none_or(|k| k == "*")).count() == 1;
+    let is_positional = |it: &Argument| it.keyword.as_deref().is_none_or(|keyword| keyword == "*");
+    let is_only = is_first && !arguments.get(1).is_some_and(is_positional);
     let followed = Sink { detail: Some("alias"), ..Sink::lent(Borrower::Reader) };
     if function.origin == Origin::Getter {
         return Some(followed);
@@ -165,12 +165,13 @@ impl<'a> Walker<'a> {
             let arguments = &self.uses[used].sink.arguments;
             let known_uses = self.uses.len();
             let is_followed = match (callee.origin, &*callee.text) {
-                (Origin::Getter, _) => true,
+                (Origin::Getter, _) => owner.node != UNKNOWN,
                 (Origin::Name, "builtins.getattr") => {
                     arguments.len() == 2 && attribute_name(arguments, 1).is_some()
                 }
                 (Origin::Name, "operator.attrgetter") => {
-                    arguments.len() == 1 && attribute_name(arguments, 0).is_some()
+                    let is_short = |path: String| path.len() < MAX_NAME_BYTES;
+                    arguments.len() == 1 && attribute_name(arguments, 0).is_some_and(is_short)
                 }
                 _ => false,
             };
@@ -178,7 +179,9 @@ impl<'a> Walker<'a> {
                 self.graph.copy(UNKNOWN, result);
             }
             match (callee.origin, &*callee.text) {
-                (Origin::Getter, path) => self.follow_path(owner, path, Sink::ALIAS, result),
+                (Origin::Getter, path) if is_followed => {
+                    self.follow_path(owner, path, Sink::ALIAS, result)
+                }
                 (Origin::Name, "builtins.type") if arguments.len() == 1 => {
                     let class = self.graph.member(owner.node, "__class__".into());
                     self.graph.copy(class, result);
@@ -201,7 +204,7 @@ impl<'a> Walker<'a> {
                 (Origin::Name, "operator.attrgetter") => {
                     let name = |it| attribute_name(std::slice::from_ref(it), 0);
                     let paths: Vec<_> = arguments.iter().filter_map(name).collect();
-                    if let ([path], 1) = (&paths[..], arguments.len()) {
+                    if let ([path], true) = (&paths[..], is_followed) {
                         self.graph.add(result, Value::new(Origin::Getter, path, span));
                     }
                     for path in paths {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use ruff_python_ast::{self as ast, CmpOp, Expr};
 
-use super::graph::{NodeId, Origin, UNKNOWN, Value};
+use super::graph::{MAX_NAME_BYTES, NodeId, Origin, UNKNOWN, Value};
 use super::scope::ScopeKind;
 use super::{Attribute, Operand, Sink, Walker, span};
 use crate::analysis::Span;
@@ -242,7 +242,12 @@ impl<'a> Walker<'a> {
         if names.is_empty() {
             return UNKNOWN;
         }
-        let node = self.graph.node_of(Value::new(Origin::Template, &names.join(" "), span(string)));
+        let names = names.join(" ");
+        let node = self.graph.node_of(Value::new(Origin::Template, &names, span(string)));
+        if names.len() >= MAX_NAME_BYTES {
+            self.record(node, span(string), Sink::escape("limit"));
+            return UNKNOWN;
+        }
         self.graph.copy(UNKNOWN, node);
         node
     }

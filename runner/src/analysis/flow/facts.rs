@@ -9,10 +9,16 @@ use super::history::Effect;
 use super::{Borrower, Sink, Use, Walker};
 use crate::analysis::{Fact, Span, library};
 
+/// About how much memory the facts may take. Each use of a variable is a fact for every name that
+/// it may hold, so a little code could otherwise make a great many.
+const MAX_FACT_BYTES: usize = 256 << 20;
+
 /// The facts, and what a session must remember besides.
 #[derive(Default)]
 pub(super) struct Report {
     pub facts: Vec<Fact>,
+    /// False if a limit cut the work short.
+    pub is_complete: bool,
     pub exposure: Exposure,
     /// What the functions do with globals, each with the global's name.
     pub effects: Vec<(String, Effect)>,
@@ -30,6 +36,7 @@ struct Reporter<'a> {
     /// Format strings whose fields have been reported, by address.
     templates: FxHashSet<*const u8>,
     summarises: bool,
+    bytes: usize,
 }
 
 impl Walker<'_> {
@@ -39,6 +46,7 @@ impl Walker<'_> {
             tracker: Tracker::new(self.history.map(|history| &history.exposure)),
             templates: FxHashSet::default(),
             summarises: self.summarises,
+            bytes: 0,
         };
         reporter.report.facts.reserve(self.uses.len());
         self.find_borrowed_arguments(&mut reporter.report.readers);
@@ -61,7 +69,8 @@ impl Walker<'_> {
                 reporter.value(&value, &Sink::escape("argument"), span, false);
             }
         }
-        let Reporter { mut report, mut tracker, .. } = reporter;
+        let Reporter { mut report, mut tracker, bytes, .. } = reporter;
+        report.is_complete = bytes <= MAX_FACT_BYTES && !self.graph.is_exhausted();
         tracker.finish(&mut report.facts);
         report.exposure = tracker.added;
         report.facts.sort_by_key(|fact| (fact.span.start, fact.span.end));
@@ -128,6 +137,15 @@ impl Reporter<'_> {
     /// `is_variable` tells a package's module from its functions, as well as can be known.
     fn value(&mut self, value: &Value, sink: &Sink, span: Span, is_variable: bool) {
         let text = &*value.target.text;
+        if self.bytes <= MAX_FACT_BYTES {
+            let aliases = value.via.iter().flat_map(|via| via.split(' ')).map(|it| it.len() + 48);
+            let literals =
+                sink.arguments.iter().map(|it| it.literal.as_ref().map_or(0, String::len) + 64);
+            self.bytes += size_of::<Fact>() + text.len() + aliases.chain(literals).sum::<usize>();
+        }
+        if self.bytes > MAX_FACT_BYTES {
+            return;
+        }
         let fact = |kind, name: &str| Fact {
             via: value.via.iter().flat_map(|via| via.split(' ')).map(str::to_owned).collect(),
             arguments: sink.arguments.clone(),

@@ -44,6 +44,8 @@ pub struct History {
     readers: FxHashSet<String>,
     pub(super) replaced: Vec<Borrower>,
     pub(super) needs_event_loop: bool,
+    /// A call could not be summed up, so nothing more can be checked.
+    pub(super) is_incomplete: bool,
     may_exit: bool,
     /// What the last call's globals hold if it ran to its end.
     if_finished: Vec<(String, Values)>,
@@ -60,8 +62,11 @@ impl History {
             let foreign = walker.solve(body);
             walker.summarise(&foreign)
         });
-        // The same text parsed when the program was made.
-        let Ok(Summary { report, globals }) = summary else { return };
+        let Some(Summary { report, globals }) = summary.ok().filter(|it| it.report.is_complete)
+        else {
+            self.is_incomplete = true;
+            return;
+        };
         self.if_finished.clear();
         for Global { name, finished, stopped, assigned } in globals {
             if let Some(assigned) = assigned {

@@ -191,17 +191,21 @@ pub(super) fn resolve(
     tools: &[&str],
     history: Option<&History>,
 ) -> Result<Program, CodeError> {
+    if history.is_some_and(|history| history.is_incomplete) {
+        let message = "an earlier call of this session had too many bindings to follow";
+        return Err(CodeError::new("LimitExceeded", message));
+    }
     let mut walker = Walker::new(tools, history, false);
     walker.solve(body);
     if let Some((span, message)) = walker.misplaced {
         return Err(syntax_error(source, span.start, message));
     }
-    let facts = walker.report().facts;
+    let facts::Report { facts, is_complete, .. } = walker.report();
     if walker.star_imports > MAX_STAR_IMPORTS {
         let message = format!("the code has over {MAX_STAR_IMPORTS} star imports");
         return Err(CodeError::new("LimitExceeded", message));
     }
-    if walker.graph.is_exhausted() {
+    if !is_complete {
         return Err(CodeError::new("LimitExceeded", "the code has too many bindings to follow"));
     }
     Ok(Program {

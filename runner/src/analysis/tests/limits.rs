@@ -94,7 +94,9 @@ fn too_much_code_is_refused() {
     assert_eq!(on_small_stack("#".repeat(MAX_SOURCE_BYTES + 1)), refused);
     assert_eq!(on_small_stack("from math import *\n".repeat(101)), refused);
     let loops: String = (0..90).map(|n| " ".repeat(n) + "while x:\n").collect();
-    let names: String = (0..40_000).map(|n| format!("a{n}=")).collect();
-    let names: Vec<_> = names.split_inclusive('=').map(|name| name.to_owned() + "1").collect();
+    let names: Vec<_> = (0..40_000).map(|n| format!("a{n}=1")).collect();
     assert_eq!(on_small_stack(loops + &" ".repeat(90) + &names.join(";")), refused);
+    let choices: Vec<_> = (0..16).map(|n| format!("os.{}{n}", "a".repeat(490))).collect();
+    let uses = format!("import os\nx = {}\n{}", choices.join(" or "), "x\n".repeat(50_000));
+    assert_eq!(on_small_stack(uses), refused);
 }
