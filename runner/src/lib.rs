@@ -39,6 +39,7 @@ pub mod doctor;
 mod engine;
 pub mod folders;
 pub mod json;
+pub mod mcp;
 pub mod outcome;
 pub mod policy;
 pub mod reload;

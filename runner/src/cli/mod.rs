@@ -2,6 +2,7 @@
 
 mod check;
 mod doctor;
+mod mcp;
 mod options;
 mod policy;
 mod report;
@@ -50,6 +51,8 @@ enum Command {
     Check(check::Args),
     /// Run many programs at once, over JSON-RPC on standard input and output
     Serve(serve::Args),
+    /// Offer `execute_code` to agents, over the Model Context Protocol
+    Mcp(mcp::Args),
     /// Show the interpreter, the confinement and the policies in force
     Doctor(doctor::Args),
     /// Write, build, test and explain policies
@@ -66,6 +69,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args, &options),
         Command::Check(args) => check::run(args, &options),
         Command::Serve(args) => serve::run(args, &options),
+        Command::Mcp(args) => mcp::run(args, &options),
         Command::Doctor(args) => doctor::run(args, &options),
         Command::Policy(args) => policy::run(args, &options),
         Command::Completions { shell } => completions(shell),

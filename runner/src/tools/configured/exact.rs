@@ -6,24 +6,16 @@ use serde_json::Value;
 
 use crate::json::Json;
 
-/// `serde_json` replaces an object that has this key by the JSON inside its value.
-const RESERVED_KEY: &str = "$serde_json::private::RawValue";
-
 /// The same value as a tree, or the reason why a tree would differ from it.
 pub fn to_value(json: &Json) -> Result<Value, String> {
     let text = json.as_str();
-    for token in literals(text).map(|range| &text[range]) {
-        if token.starts_with('"') {
-            let suspect = token.starts_with("\"$") || token.starts_with("\"\\u0024");
-            if suspect && serde_json::from_str::<String>(token).is_ok_and(|s| s == RESERVED_KEY) {
-                return Err(format!("the text {RESERVED_KEY} is reserved"));
-            }
-        } else if !token.contains(['.', 'e', 'E'])
+    let too_large = |token: &str| {
+        !token.contains(['"', '.', 'e', 'E'])
             && token.parse::<i64>().is_err()
             && token.parse::<u64>().is_err()
-        {
-            return Err("an integer does not fit in 64 bits".into());
-        }
+    };
+    if literals(text).any(|range| too_large(&text[range])) {
+        return Err("an integer does not fit in 64 bits".into());
     }
     json.to().map_err(|error| error.to_string())
 }
@@ -53,7 +45,8 @@ mod tests {
     use super::*;
 
     fn through_tree(text: &str) -> Result<String, String> {
-        to_value(&Json::parse(text.as_bytes()).unwrap()).map(|value| value.to_string())
+        let json = Json::parse(text.as_bytes()).map_err(|error| error.to_string())?;
+        to_value(&json).map(|value| value.to_string())
     }
 
     #[test]

@@ -1,0 +1,51 @@
+//! `codeward mcp`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use codeward::config::Token;
+use codeward::mcp;
+
+use super::Options;
+
+/// The name of a token that is given on the command line.
+const TOKEN_NAME: &str = "default";
+
+const EXAMPLES: &str = "\
+Examples:
+  codeward mcp --config codeward.toml
+  codeward mcp --http 127.0.0.1:8080 --token-file token.txt";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Serve on HTTP at /mcp, instead of on standard input and output
+    #[arg(long, value_name = "ADDRESS")]
+    http: Option<String>,
+    /// Accept the bearer token in this file, under the name "default"
+    #[arg(long, value_name = "FILE", requires = "http")]
+    token_file: Option<PathBuf>,
+    /// Accept the bearer token in this environment variable, under the name "default"
+    #[arg(long, value_name = "NAME", requires = "http", conflicts_with = "token_file")]
+    token_variable: Option<String>,
+}
+
+pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
+    let mut config = options.config()?;
+    let token = args.token_file.map(Token::File).or(args.token_variable.map(Token::Variable));
+    config.http.tokens.extend(token.map(|token| (TOKEN_NAME.into(), token)));
+    super::block_on(async {
+        // Bound first, so that a bad address or token is reported before anything is started.
+        let server = match &args.http {
+            Some(address) => Some(mcp::http::Server::bind(address, &config).await?),
+            None => None,
+        };
+        let (runner, stop) = super::signals::start_service(config).await?;
+        match server {
+            Some(server) => server.serve(runner, stop).await?,
+            None => mcp::stdio::serve(runner, stop).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}

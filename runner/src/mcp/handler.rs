@@ -1,0 +1,224 @@
+//! Answers MCP requests, whatever carries them.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, ElicitRequest, ErrorCode, Implementation,
+    InitializeResult, JsonObject, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
+    ServerRequest, Tool,
+};
+use rmcp::service::{PeerRequestOptions, RequestContext};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::approval::{Question, is_yes};
+use super::http::Exchange;
+use super::parked::ParkedRuns;
+use super::result;
+use super::run::{Call, Finished, NEW_SESSION, Run};
+use crate::{RunError, Runner};
+
+const TOOL: &str = "execute_code";
+/// Nothing was run, and the same call may succeed later or on another replica.
+const TRY_AGAIN: ErrorCode = ErrorCode(-32000);
+
+type Context = RequestContext<RoleServer>;
+
+#[derive(Clone)]
+pub struct Handler {
+    runner: Runner,
+    parked: ParkedRuns,
+    /// Cancelled once no answer can come from the client any more.
+    unreachable: CancellationToken,
+}
+
+impl Handler {
+    pub fn new(runner: Runner) -> Self {
+        let parked = ParkedRuns::new(&runner.config().limits);
+        Self { runner, parked, unreachable: CancellationToken::new() }
+    }
+
+    /// Makes no the answer to every approval, open or still to come.
+    pub fn stop_asking(&self) {
+        self.unreachable.cancel();
+        self.parked.clear();
+    }
+
+    /// Generated for each listing, so that it follows a swap of the policies.
+    fn tool(&self) -> Result<Tool, RunError> {
+        let described = self.runner.describe(Vec::new())?;
+        let mut input = json!(described.input_schema);
+        if self.runner.config().limits.sessions > 0 {
+            input["properties"]["session"] = json!({
+                "type": "string",
+                "description": format!(
+                    "Leave it out for a fresh interpreter. To keep variables and files between \
+                     calls, pass \"{NEW_SESSION}\", and then the `session` that comes back."
+                ),
+            });
+            input["properties"]["end_session"] =
+                json!({"type": "boolean", "description": "Close the session after this call."});
+        }
+        // Many clients never show a server's instructions to the model.
+        let description = format!("{}\n\n{}", described.description, described.instructions);
+        let mut tool = Tool::new(TOOL, description, object(input));
+        tool.output_schema = Some(object(result::output_schema()));
+        Ok(tool)
+    }
+
+    /// Waits until the run ends, or needs an answer that only a further request can bring.
+    async fn follow(&self, mut run: Run, context: &Context) -> Result<CallToolResponse, ErrorData> {
+        let exchange = Exchange::of(context);
+        let in_rounds = context.protocol_version().is_some_and(|version| !version.has_initialize());
+        let declared = context.client_capabilities().and_then(|client| client.elicitation);
+        let can_ask = declared.is_some_and(|elicitation| elicitation.supports_form())
+            || exchange.is_some_and(Exchange::can_ask);
+        let mut asking = FuturesUnordered::new();
+        let mut unasked = false;
+        let ended = loop {
+            tokio::select! {
+                ended = &mut run.task => break ended,
+                () = cancelled(context), if !run.cancel.is_cancelled() => run.cancel.cancel(),
+                Some(()) = asking.next() => {}
+                Some(question) = run.questions.recv() => {
+                    if !can_ask || self.unreachable.is_cancelled() {
+                        unasked = true;
+                    } else if !in_rounds {
+                        asking.push(self.ask(question, context));
+                    } else if self.parked.has_room() && !run.cancel.is_cancelled() {
+                        return Ok(self.parked.park(run, question).into());
+                    }
+                }
+            }
+        };
+        let ended = ended.map_err(|_| ErrorData::internal_error("the run's task failed", None))?;
+        respond(ended, unasked, exchange)
+    }
+
+    /// Asks by a request to the client, as revisions with `initialize` do.
+    async fn ask(&self, Question { request, mut answer }: Question, context: &Context) {
+        let approved = tokio::select! {
+            result = elicit(request, context) => result.as_ref().is_some_and(is_yes),
+            () = answer.closed() => false,
+            () = self.unreachable.cancelled() => false,
+        };
+        let _ = answer.send(approved);
+    }
+}
+
+async fn elicit(request: ElicitRequest, context: &Context) -> Option<Value> {
+    if let Some(exchange) = Exchange::of(context) {
+        return exchange.elicit(request).await;
+    }
+    let request = ServerRequest::ElicitRequest(request);
+    let sent = context.peer.send_cancellable_request(request, PeerRequestOptions::no_options());
+    let mut open = Withdrawn(Some(sent.await.ok()?));
+    let answer = (&mut open.0.as_mut()?.rx).await;
+    open.0 = None;
+    serde_json::to_value(answer.ok()?.ok()?).ok()
+}
+
+/// Tells the client to take down a question whose answer no longer matters.
+struct Withdrawn(Option<rmcp::service::RequestHandle<RoleServer>>);
+
+impl Drop for Withdrawn {
+    fn drop(&mut self) {
+        if let (Some(request), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(request.cancel(None));
+        }
+    }
+}
+
+async fn cancelled(context: &Context) {
+    match Exchange::of(context) {
+        Some(exchange) => drop(context.ct.run_until_cancelled(exchange.cancelled()).await),
+        None => context.ct.cancelled().await,
+    }
+}
+
+fn respond(
+    ended: Result<Finished, RunError>,
+    unasked: bool,
+    exchange: Option<&Exchange>,
+) -> Result<CallToolResponse, ErrorData> {
+    let try_again = |reason: &str, message: String| {
+        exchange.inspect(|exchange| exchange.turn_away());
+        Err(ErrorData::new(TRY_AGAIN, message, Some(json!({"reason": reason}))))
+    };
+    let result = match ended {
+        Ok(finished) => {
+            let mut result = result::of(finished);
+            let why = "Approval was needed, but this client cannot ask a person (it offers no \
+                       elicitation), so the answer was no.";
+            result.content.extend(unasked.then(|| rmcp::model::ContentBlock::text(why)));
+            result
+        }
+        Err(error @ RunError::Busy(_)) => return try_again("busy", error.to_string()),
+        Err(error @ RunError::Unavailable(_)) => {
+            return try_again("unavailable", error.to_string());
+        }
+        Err(error @ RunError::UnknownSession(_)) => {
+            result::refusal(format!("{error}. Pass session=\"{NEW_SESSION}\" to open another."))
+        }
+        Err(error @ RunError::Invalid(_)) => result::refusal(error.to_string()),
+    };
+    Ok(result.into())
+}
+
+fn object(schema: Value) -> Arc<JsonObject> {
+    Arc::new(rmcp::model::object(schema))
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> InitializeResult {
+        let mut info = InitializeResult::new(ServerCapabilities::builder().enable_tools().build());
+        info.server_info = Implementation::new("codeward", env!("CARGO_PKG_VERSION"));
+        info.with_instructions(format!(
+            "{TOOL} runs Python in a sandbox. Its description lists the tools that the code can \
+             call and the rules that it must keep."
+        ))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tool =
+            self.tool().map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+        Ok(ListToolsResult::with_all_items(vec![tool]))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: Context,
+    ) -> Result<CallToolResponse, ErrorData> {
+        if request.name != TOOL {
+            let message = format!("no tool is named {:?}; there is only {TOOL}", request.name);
+            return Err(ErrorData::invalid_params(message, None));
+        }
+        let arguments = Value::Object(request.arguments.unwrap_or_default());
+        let mut call: Call = match serde_json::from_value(arguments) {
+            Ok(call) => call,
+            Err(error) => return Ok(result::refusal(format!("bad arguments: {error}")).into()),
+        };
+        call.caller = Exchange::of(&context).map(|exchange| exchange.caller().to_owned());
+        let run = match request.request_state {
+            None => Run::start(&self.runner, call),
+            Some(state) => {
+                let responses = request.input_responses.unwrap_or_default();
+                self.parked.resume(&state, &call, &responses).ok_or_else(|| {
+                    let message = "no such call is waiting for approval here: it has expired, was \
+                                   answered already, or began on another replica";
+                    ErrorData::invalid_params(message, None)
+                })?
+            }
+        };
+        self.follow(run, &context).await
+    }
+}

@@ -1,0 +1,167 @@
+//! The MCP endpoint: one authenticated POST, passed to the library's stateless service.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::Frame;
+use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::http::request::Parts;
+use hyper::{Request, Response, StatusCode};
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::exchange::{Address, Exchange, Switchboard};
+use super::routes::{Reply, plain};
+use crate::mcp::handler::Handler;
+use crate::mcp::{random_id, verbatim};
+
+/// An older client repeats this header from the answer to its `initialize`. All that a replica
+/// needs to know of that client is in the value: the prefix, if it offers elicitation.
+const CLIENT_HEADER: &str = "mcp-session-id";
+const ELICITS: &str = "elicits-";
+/// Keeps proxies from closing a stream while a person decides.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+pub struct Endpoint {
+    service: StreamableHttpService<Handler, NeverSessionManager>,
+    switchboard: Switchboard,
+}
+
+/// As much of a message as routing needs. The library judges the rest.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Envelope {
+    id: Value,
+    method: Option<String>,
+    params: Params,
+    result: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Params {
+    request_id: Value,
+    capabilities: rmcp::model::ClientCapabilities,
+}
+
+impl Endpoint {
+    pub fn new(handler: Handler, body_bytes: usize) -> Self {
+        let settings = StreamableHttpServerConfig::default()
+            .with_legacy_session_mode(false)
+            .with_json_response(true)
+            .with_max_request_body_bytes(body_bytes)
+            // Checked before the token, for every route.
+            .disable_allowed_hosts()
+            .disable_allowed_origins();
+        let service =
+            StreamableHttpService::new(move || Ok(handler.clone()), Arc::default(), settings);
+        Self { service, switchboard: Switchboard::default() }
+    }
+
+    pub async fn post(&self, caller: String, mut parts: Parts, body: Bytes) -> Reply {
+        let message: Envelope = serde_json::from_slice(&body).unwrap_or_default();
+        let client = parts.headers.get(CLIENT_HEADER).and_then(|value| value.to_str().ok());
+        let request = |id: &Value| {
+            let (caller, client) = (caller.clone(), client?.to_owned());
+            Some(Address::Request { caller, client, id: id.to_string() })
+        };
+        match message.method.as_deref() {
+            None if !message.id.is_null() => {
+                let question = Address::Question { caller, id: message.id.to_string() };
+                // Even a late answer is accepted: some clients take a refusal for a lost server.
+                self.switchboard.deliver(&question, message.result);
+                return plain(StatusCode::ACCEPTED, "");
+            }
+            Some("notifications/cancelled") => {
+                let cancelled = request(&message.params.request_id);
+                cancelled.inspect(|address| _ = self.switchboard.deliver(address, Value::Null));
+            }
+            _ => {}
+        }
+
+        let cancellation = request(&message.id).map(|address| self.switchboard.listen(address));
+        let (sender, mut ahead) = mpsc::unbounded_channel();
+        let exchange = Arc::new(Exchange {
+            ahead: client.is_some_and(|id| id.starts_with(ELICITS)).then_some(sender),
+            caller,
+            switchboard: self.switchboard.clone(),
+            cancel: CancellationToken::new(),
+            turned_away: false.into(),
+        });
+        parts.extensions.insert(exchange.clone());
+        let request = Request::from_parts(parts, Full::new(body));
+        let mut answering = answer(self.service.clone(), request, exchange, cancellation).boxed();
+        let mut response = tokio::select! {
+            response = &mut answering => response,
+            Some(first) = ahead.recv() => return event_stream(first, ahead, answering),
+        };
+        if message.method.as_deref() == Some("initialize") {
+            let elicits =
+                message.params.capabilities.elicitation.is_some_and(|e| e.supports_form());
+            let id = format!("{}{}", if elicits { ELICITS } else { "" }, random_id());
+            response.headers_mut().insert(CLIENT_HEADER, id.try_into().expect("ASCII"));
+        }
+        response.map(|body| Full::new(body).boxed_unsync())
+    }
+}
+
+/// Dropping the future, as happens when the client disconnects, cancels the run.
+async fn answer(
+    service: StreamableHttpService<Handler, NeverSessionManager>,
+    request: Request<Full<Bytes>>,
+    exchange: Arc<Exchange>,
+    cancellation: Option<impl Future<Output = Option<Value>>>,
+) -> Response<Bytes> {
+    let cancelling = async {
+        if let Some(cancellation) = cancellation
+            && cancellation.await.is_some()
+        {
+            exchange.cancel.cancel();
+        }
+        std::future::pending().await
+    };
+    let (mut parts, body) = tokio::select! {
+        response = service.handle(request) => response.into_parts(),
+        never = cancelling => never,
+    };
+    if exchange.turned_away.load(Ordering::Relaxed) {
+        parts.status = StatusCode::SERVICE_UNAVAILABLE;
+        parts.headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    let Ok(body) = body.collect().await;
+    Response::from_parts(parts, verbatim::unpack(body.to_bytes()))
+}
+
+/// Sends the questions as they come, and then the response.
+fn event_stream(
+    first: Bytes,
+    ahead: mpsc::UnboundedReceiver<Bytes>,
+    answering: impl Future<Output = Response<Bytes>> + Send + Unpin + 'static,
+) -> Reply {
+    let event =
+        |message: &[u8]| Bytes::from([b"event: message\ndata: ", message, b"\n\n"].concat());
+    let rest = stream::unfold(Some((ahead, answering)), move |open| async move {
+        let (mut ahead, mut answering) = open?;
+        let chunk = tokio::select! {
+            response = &mut answering => return Some((event(response.body()), None)),
+            Some(message) = ahead.recv() => event(&message),
+            () = tokio::time::sleep(KEEP_ALIVE) => Bytes::from_static(b":\n\n"),
+        };
+        Some((chunk, Some((ahead, answering))))
+    });
+    let frames = stream::iter([event(&first)]).chain(rest).map(|chunk| Ok(Frame::data(chunk)));
+    Response::builder()
+        .header(CONTENT_TYPE, "text/event-stream")
+        .header(CACHE_CONTROL, "no-cache")
+        .header("x-accel-buffering", "no")
+        .body(StreamBody::new(frames).boxed_unsync())
+        .expect("fixed headers")
+}

@@ -1,0 +1,29 @@
+import pytest
+from mcp_client import Replica
+from mcp_tools import Ledger
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    ledger = Ledger(tmp_path)
+    yield ledger
+    ledger.release()
+
+
+@pytest.fixture
+def replica(codeward, tmp_path_factory):
+    """Starts `codeward mcp --http` on configuration text."""
+    started = []
+
+    def start(config="", env=None):
+        started.append(Replica(codeward, tmp_path_factory.mktemp("replica"), config, env))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.close()

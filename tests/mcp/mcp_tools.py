@@ -1,0 +1,35 @@
+"""Tools by which a test sees what a run has done, and holds it up."""
+
+import json
+
+PER_CALL = '[policies.approval]\nsettings = { ask = "per-call" }\n'
+
+
+class Ledger:
+    """`note` and `pay` record their arguments, and `pay` needs approval. `hold` records its
+    process and waits for `release`."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        record = json.dumps(["tee", "-a", str(folder / "ledger")])
+        hold = 'echo $$ >> "$0/held"; until [ -e "$0/go" ] || [ ! -e "$0" ]; do sleep .02; done; echo 1'
+        self.free = (
+            f"[tools.command.note]\nargv = {record}\n"
+            f"[tools.command.hold]\nargv = {json.dumps(['sh', '-c', hold, str(folder)])}\n"
+        )
+        self.guarded = (
+            f"{self.free}[tools.command.pay]\nargv = {record}\nrequires_approval = true\n"
+        )
+
+    def _lines(self, name):
+        path = self._folder / name
+        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+    def entries(self):
+        return self._lines("ledger")
+
+    def held(self):
+        return self._lines("held")
+
+    def release(self):
+        (self._folder / "go").touch()

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+from mcp_client import answering, tool_call
+from serve_client import ServeClient, wait_until
+
+
+@pytest.fixture
+def stdio(codeward, tmp_path):
+    started = []
+
+    def start(config=""):
+        (tmp_path / "codeward.toml").write_text(config)
+        command = [codeward.path, "mcp", "--config", tmp_path / "codeward.toml"]
+        started.append(ServeClient(command, env=codeward.env))
+        return started[-1]
+
+    yield start
+    for client in started:
+        client.close()
+
+
+def test_no_input_is_a_clean_end(codeward):
+    ended = codeward("mcp")
+    assert (ended.returncode, ended.stdout) == (0, "")
+
+
+def test_runs_finish_after_the_end_of_input(codeward):
+    # The library alone would wait five seconds.
+    call = tool_call({"code": "import time\ntime.sleep(5.5)\n42"})
+    ended = codeward("mcp", input=f"\ufeff{json.dumps(call)}\r\n\r\n")
+    assert json.loads(ended.stdout)["result"]["structuredContent"]["result"] == 42
+
+
+def test_a_bad_line_costs_nothing_else(stdio):
+    client = stdio()
+    client.write(b"{not json")
+    client.write(json.dumps(tool_call({"code": "#" * 20_000_000}, id=1)).encode())
+    client.send(**tool_call({"code": "42"}, id=2))
+    assert client.wait(2)["structuredContent"]["result"] == 42
+
+
+def test_sigterm_lets_a_run_finish(stdio, ledger):
+    client = stdio(ledger.free)
+    client.send(**tool_call({"code": "await hold()"}))
+    wait_until(ledger.held)
+    client.process.terminate()
+    ledger.release()
+    assert client.wait(1)["structuredContent"]["status"] == "ok"
+    assert client.process.wait(timeout=30) == 0
+
+
+def test_an_open_approval_does_not_outlast_the_client(stdio, ledger):
+    client = stdio(ledger.guarded)
+    client.send(**tool_call({"code": "await pay()"}))
+    assert client.wait(1)["resultType"] == "input_required"
+    client.process.stdin.close()
+    assert client.process.wait(timeout=30) == 0
+    assert ledger.entries() == []
+
+
+def test_a_yes_that_comes_too_late_is_no(stdio, ledger, tmp_path):
+    limits = '[limits]\napproval_timeout_seconds = 0.1\n[audit]\npath = "audit.jsonl"'
+    client = stdio(ledger.guarded + limits)
+    client.send(**tool_call({"code": "await pay()"}))
+    asked = client.wait(1)
+    wait_until(lambda: "not_approved" in (tmp_path / "audit.jsonl").read_text())
+    client.send(**tool_call({"code": "await pay()"}, id=2, **answering(asked)))
+    assert client.wait(2)["structuredContent"]["status"] == "not_approved"
+    assert ledger.entries() == []
