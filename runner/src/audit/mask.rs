@@ -43,25 +43,27 @@ impl Mask {
 /// and a policy's message may quote them.
 pub(super) struct Masker {
     mask: Arc<Mask>,
+    program: Option<Arc<Program>>,
     learnt: Vec<String>,
     /// Some masked value is too short, or one too many, to be searched for.
     untracked: bool,
 }
 
 impl Masker {
-    pub(super) fn new(mask: Arc<Mask>) -> Self {
-        Self { mask, learnt: Vec::new(), untracked: false }
-    }
-
-    /// Learns literals such as `login(password="...")`, though the call may never be made.
-    pub(super) fn learn_literals(&mut self, program: &Program) {
-        for argument in program.facts.iter().flat_map(|fact| &fact.arguments) {
+    /// Learns literals such as `login(password="...")` at once: the call may never be made.
+    pub(super) fn new(mask: Arc<Mask>, program: Option<&Arc<Program>>) -> Self {
+        let program = program.filter(|_| !mask.fields.is_empty());
+        let mut masker =
+            Self { mask, program: program.cloned(), learnt: Vec::new(), untracked: false };
+        let facts = program.iter().flat_map(|program| &program.facts);
+        for argument in facts.flat_map(|fact| &fact.arguments) {
             if let (Some(keyword), Some(literal)) = (&argument.keyword, &argument.literal)
-                && self.mask.covers(keyword)
+                && masker.mask.covers(keyword)
             {
-                self.learn(literal);
+                masker.learn(literal);
             }
         }
+        masker
     }
 
     fn learn(&mut self, json: &str) {
@@ -81,24 +83,40 @@ impl Masker {
         }
     }
 
-    /// Replaces every known secret. Secrets that overlap are replaced together.
+    /// Replaces environment values.
     pub(super) fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let secrets = self.mask.environment.iter().chain(&self.learnt);
-        let mut found: Vec<_> = secrets.flat_map(|secret| text.match_indices(secret)).collect();
-        if found.is_empty() {
-            return Cow::Borrowed(text);
+        without(text, occurrences(text, &self.mask.environment).collect())
+    }
+
+    /// Also replaces masked values, but only within literals. The code chooses what it puts in a
+    /// masked field, and must not be able to hide its own statements that way.
+    pub(super) fn code<'a>(&'a self, as_sent: &'a str) -> Cow<'a, str> {
+        let Some(program) = &self.program else { return self.text(as_sent) };
+        let source = &program.source;
+        if occurrences(source, &self.learnt).next().is_none() {
+            return self.text(as_sent);
         }
-        found.sort_unstable();
-        let mut edit = Edit::new(text);
-        for (start, secret) in found {
-            edit.replace(start, start + secret.len(), MASKED);
+        let literals = program.tree().iter().filter(|node| node.kind == "Constant");
+        let within = literals.flat_map(|node| {
+            let start = node.span.start as usize;
+            let found = occurrences(&source[start..node.span.end as usize], &self.learnt);
+            found.map(move |(from, to)| (start + from, start + to))
+        });
+        let found = within.chain(occurrences(source, &self.mask.environment)).collect();
+        match without(source, found) {
+            Cow::Borrowed(_) => self.text(as_sent),
+            masked => masked,
         }
-        Cow::Owned(edit.finish())
     }
 
     /// What a policy said. It is left out altogether if it might quote an untracked value.
     pub(super) fn message(&self, text: &str) -> String {
-        if self.untracked && !text.is_empty() { MASKED.into() } else { self.text(text).into() }
+        if self.untracked && !text.is_empty() {
+            return MASKED.into();
+        }
+        let found =
+            occurrences(text, &self.mask.environment).chain(occurrences(text, &self.learnt));
+        without(text, found.collect()).into()
     }
 
     /// Masks a call's arguments. Everything else in them stays as it was, byte for byte.
@@ -130,6 +148,22 @@ impl Masker {
         }
         edit.finish()
     }
+}
+
+fn occurrences(text: &str, secrets: &[String]) -> impl Iterator<Item = (usize, usize)> {
+    let found = secrets.iter().flat_map(move |secret| text.match_indices(secret));
+    found.map(|(start, secret)| (start, start + secret.len()))
+}
+
+/// Ranges that overlap are replaced together.
+fn without(text: &str, mut ranges: Vec<(usize, usize)>) -> Cow<'_, str> {
+    if ranges.is_empty() {
+        return Cow::Borrowed(text);
+    }
+    ranges.sort_unstable();
+    let mut edit = Edit::new(text);
+    ranges.into_iter().for_each(|(start, end)| edit.replace(start, end, MASKED));
+    Cow::Owned(edit.finish())
 }
 
 /// Replacements from left to right.
@@ -191,7 +225,7 @@ mod tests {
 
     fn masker() -> Masker {
         let text = "audit.mask = ['login.Password']\nenv.set = { A = 'sk-12345', B = '12345678', C = '1' }";
-        Masker::new(Arc::new(Mask::new(&toml::from_str(text).unwrap())))
+        Masker::new(Arc::new(Mask::new(&toml::from_str(text).unwrap())), None)
     }
 
     fn masked(masker: &mut Masker, json: &str) -> String {
@@ -212,10 +246,20 @@ mod tests {
     }
 
     #[test]
-    fn a_masked_value_is_masked_wherever_else_it_turns_up() {
+    fn a_masked_field_hides_literals_and_nothing_else_of_the_code() {
+        let code = "login(password='send(to)')\nsend(to)\nkey = f'{1} hunter2'";
+        let program = Arc::new(crate::analysis::analyse(code, &["login"], None).unwrap());
+        let mut masker = Masker::new(masker().mask, Some(&program));
+        let call = masked(&mut masker, r#"{"to": "hunter2", "password": "hunter2"}"#);
+        assert_eq!(call, r#"{"to": "hunter2", "password": "__masked__"}"#);
+        let expected = "login(password='__masked__')\nsend(to)\nkey = f'{1} __masked__'";
+        assert_eq!(masker.code(code), expected);
+    }
+
+    #[test]
+    fn a_policy_cannot_quote_a_masked_value() {
         let mut masker = masker();
-        let both = masked(&mut masker, r#"{"note": "try hunter2", "password": "hunter2"}"#);
-        assert_eq!(both, r#"{"note": "try __masked__", "password": "__masked__"}"#);
+        masked(&mut masker, r#"{"password": "hunter2"}"#);
         assert_eq!(masker.message("hunter2 is weak"), "__masked__ is weak");
         masked(&mut masker, r#"{"password": 1234}"#);
         assert_eq!(masker.message("1234 is weak"), MASKED);

@@ -31,7 +31,7 @@ pub struct Start<'a> {
     /// As it was sent.
     pub code: &'a str,
     /// `None` if it did not parse.
-    pub program: Option<&'a Program>,
+    pub program: Option<&'a Arc<Program>>,
     /// What the policies will be shown.
     pub context: &'a Arc<Context>,
     /// The set that will judge it.
@@ -82,8 +82,7 @@ impl RunLog {
             policies: start.policies.policies().map(PolicyRecord::from).collect(),
             ..RunRecord::default()
         };
-        let mut masker = Masker::new(log.mask.clone());
-        start.program.inspect(|program| masker.learn_literals(program));
+        let masker = Masker::new(log.mask.clone(), start.program);
         log.promised.fetch_add(promised, Relaxed);
         Ok(Self(Mutex::new(Some(Box::new(Open {
             log: log.clone(),
@@ -216,14 +215,15 @@ impl Open {
 
     fn mask_code(&mut self) {
         let Self { record, masker, .. } = self;
-        let mut mask = |text: &mut String| {
-            if let Cow::Owned(masked) = masker.text(text) {
-                (*text, record.masked) = (masked, true);
-            }
-        };
-        mask(&mut record.code);
+        if let Cow::Owned(masked) = masker.code(&record.code) {
+            (record.code, record.masked) = (masked, true);
+        }
         if !record.context.labels.is_empty() {
-            Arc::make_mut(&mut record.context).labels.values_mut().for_each(mask);
+            for label in Arc::make_mut(&mut record.context).labels.values_mut() {
+                if let Cow::Owned(masked) = masker.text(label) {
+                    (*label, record.masked) = (masked, true);
+                }
+            }
         }
     }
 

@@ -90,7 +90,7 @@ impl Run<'_> {
         let case = self.shared.checker.prepare(self.request, history).await?;
         let log = self.shared.audit.begin(Start {
             code: &self.request.code,
-            program: case.program.as_deref().ok(),
+            program: case.program.as_ref().ok(),
             context: &case.context,
             policies: &case.policies,
             session: self.request.session.as_deref().zip(session.as_ref().map(|state| state.runs)),
