@@ -48,6 +48,15 @@ pub struct Metrics {
     dropped_log_lines: Counter,
 }
 
+/// One unit of a gauge.
+pub struct Counted(Gauge);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
 impl Metrics {
     fn new() -> Self {
         fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
@@ -113,9 +122,10 @@ impl Metrics {
         self.refusals.get_or_create(&[("reason", reason)]).inc();
     }
 
-    /// Sets the depth of the pool.
-    pub fn spare_workers(&self, count: usize) {
-        self.spare_workers.set(count as i64);
+    /// Counts a worker towards the depth of the pool, until the value is dropped.
+    pub fn spare_worker(&self) -> Counted {
+        self.spare_workers.inc();
+        Counted(self.spare_workers.clone())
     }
 
     /// Counts a template that had to be replaced.

@@ -4,4 +4,4 @@ mod logs;
 mod metrics;
 
 pub use logs::{flush_logs, init_logs};
-pub use metrics::{Metrics, metrics};
+pub use metrics::{Counted, Metrics, metrics};

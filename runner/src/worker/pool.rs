@@ -17,7 +17,7 @@ use super::settings::Settings;
 use super::{fonts, scratch};
 use crate::config::Config;
 use crate::json::Json;
-use crate::telemetry::metrics;
+use crate::telemetry::{Counted, metrics};
 
 const SPARES: usize = 4;
 
@@ -30,7 +30,7 @@ pub enum Demand {
     Steady,
 }
 
-type Spare = AbortOnDropHandle<Result<Worker>>;
+type Spare = AbortOnDropHandle<Result<(Worker, Counted)>>;
 
 /// Hands out workers that have never run code.
 pub struct Pool {
@@ -50,7 +50,7 @@ impl Pool {
         disposals.spawn_blocking(scratch::sweep);
         let launcher = Arc::new(Launcher::start(Settings::resolve(config).await?, demand).await?);
         let first = launcher.launch(demand == Demand::Steady).await?;
-        let first = AbortOnDropHandle::new(tokio::spawn(async { Ok(first) }));
+        let first = AbortOnDropHandle::new(tokio::spawn(async { Ok(counted(first)) }));
         let wanted = if demand == Demand::Once { 0 } else { SPARES };
         let spares = Mutex::new([first].into());
         let (runtime, fonts) = (Handle::current(), OnceCell::new());
@@ -87,7 +87,7 @@ impl Pool {
                 // Demand is ahead of supply, so there is no quiet moment to wait for.
                 self.refill_with(false);
             }
-            if let Ok(Ok(worker)) = spare.await {
+            if let Ok(Ok((worker, _))) = spare.await {
                 return Ok(worker);
             }
         }
@@ -142,7 +142,7 @@ impl Pool {
         let spares = std::mem::take(&mut *self.spares());
         for spare in spares {
             spare.abort();
-            if let Ok(Ok(worker)) = spare.await {
+            if let Ok(Ok((worker, _))) = spare.await {
                 self.dispose(worker);
             }
         }
@@ -162,10 +162,9 @@ impl Pool {
 
     fn refill_with(&self, will_wait: bool) {
         let mut spares = self.spares();
-        metrics().spare_workers(spares.len().max(self.wanted));
         while spares.len() < self.wanted && !self.disposals.is_closed() {
             let launcher = self.launcher.clone();
-            let launch = tokio::spawn(async move { launcher.launch(will_wait).await });
+            let launch = tokio::spawn(async move { launcher.launch(will_wait).await.map(counted) });
             spares.push_back(AbortOnDropHandle::new(launch));
         }
     }
@@ -173,6 +172,10 @@ impl Pool {
     fn spares(&self) -> MutexGuard<'_, VecDeque<Spare>> {
         self.spares.lock().expect("not poisoned")
     }
+}
+
+fn counted(worker: Worker) -> (Worker, Counted) {
+    (worker, metrics().spare_worker())
 }
 
 /// A worker in use. Dropping it destroys the worker in the background.
