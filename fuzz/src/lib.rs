@@ -1,0 +1,12 @@
+//! The runner's readers of hostile bytes, included by path so that fuzzing builds no Wasmtime.
+
+#[path = "../../runner/src/analysis/mod.rs"]
+pub mod analysis;
+#[path = "../../runner/src/worker/frame.rs"]
+pub mod frame;
+#[path = "../../runner/src/json.rs"]
+pub mod json;
+#[path = "../../runner/src/serve/message.rs"]
+pub mod message;
+#[path = "../../runner/src/outcome.rs"]
+pub mod outcome;
