@@ -3,12 +3,11 @@
 use std::sync::OnceLock;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use wasmtime::Engine;
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 
 use super::bindings::exports::codeward::policy::{approver, setup, validator};
 use super::host::State;
-use super::{Allowance, Instance, Lane, cache, types, wasi};
+use super::{Allowance, Instance, Lane, cache, engines, types, wasi};
 use crate::policy::fault::Fault;
 
 const PACKAGE: &str = "codeward:policy/";
@@ -40,7 +39,7 @@ impl Compiled {
         let (lane, component) = match cached.and_then(|artifact| restore_any(&artifact).ok()) {
             Some(restored) => restored,
             None => {
-                let restored = restore_any(&compile(engine, bytes, entry)?);
+                let restored = restore_any(&compile(bytes, entry)?);
                 release_freed_memory();
                 restored?
             }
@@ -93,7 +92,8 @@ fn check_header(bytes: &[u8]) -> Result<()> {
     }
 }
 
-fn compile(engine: &Engine, bytes: &[u8], entry: Option<cache::Entry>) -> Result<Vec<u8>> {
+fn compile(bytes: &[u8], entry: Option<cache::Entry>) -> Result<Vec<u8>> {
+    let engine = engines::compiler().map_err(anyhow::Error::msg)?;
     let artifact = engine.precompile_component(bytes).map_err(anyhow::Error::from);
     let artifact = artifact.context("not a valid WebAssembly component")?;
     if let Some(Err(error)) = entry.map(|entry| entry.write(&artifact)) {

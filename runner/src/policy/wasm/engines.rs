@@ -58,6 +58,12 @@ impl Lane {
     }
 }
 
+/// An engine keeps its compiler's buffers, as large as the largest function needed. So compiling
+/// is done by one that is then dropped.
+pub fn compiler() -> Result<Engine, String> {
+    start(&config())
+}
+
 fn start(config: &Config) -> Result<Engine, String> {
     Engine::new(config).map_err(|error| format!("{error:#}"))
 }
