@@ -10,9 +10,6 @@ use serde_json::value::RawValue;
 /// The deepest nesting of a value from the code. Common JSON readers stop at 128.
 pub const MAX_DEPTH: usize = 100;
 
-/// `serde_json` reads an object with such a key as the JSON inside its value.
-const RESERVED_KEY: &str = "$serde_json::private::";
-
 /// One valid JSON value, on one line. Cheap to clone.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
@@ -30,9 +27,6 @@ pub enum JsonError {
     /// An object has a key twice.
     #[error("the key {0:?} appears twice in one object")]
     DuplicateKey(String),
-    /// An object has a key that `serde_json` gives a meaning of its own.
-    #[error("the key {0:?} is reserved")]
-    ReservedKey(String),
 }
 
 impl Json {
@@ -93,9 +87,6 @@ impl Json {
                         true => Cow::Owned(serde_json::from_str(quoted)?),
                         false => Cow::Borrowed(&quoted[1..quoted.len() - 1]),
                     };
-                    if key.starts_with(RESERVED_KEY) {
-                        return Err(JsonError::ReservedKey(key.into_owned()));
-                    }
                     if let Some(twice) = keys[depth - 1].replace(key) {
                         return Err(JsonError::DuplicateKey(twice.into_owned()));
                     }

@@ -90,9 +90,12 @@ fn show(source: &Source, outcome: &Outcome, config: &Config) -> Result<()> {
     saved::save(&outcome.files)?;
     if let Some(result) = &outcome.result {
         let text = result.to::<String>().unwrap_or_else(|_| result.as_str().into());
-        let fresh_line =
-            if outcome.stdout.is_empty() || outcome.stdout.ends_with('\n') { "" } else { "\n" };
-        terminal::write(std::io::stdout(), &format!("{fresh_line}{text}\n"))?;
+        // Standard output stays exactly what the code printed, if it printed anything.
+        match outcome.stdout.as_bytes().last() {
+            None => terminal::write(std::io::stdout(), &format!("{text}\n"))?,
+            Some(b'\n') => report::note(&format!("result: {text}")),
+            Some(_) => report::note(&format!("\nresult: {text}")),
+        }
     }
     Ok(())
 }

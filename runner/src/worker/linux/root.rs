@@ -16,6 +16,7 @@ use crate::worker::trail::overlap;
 const SCRATCH: &str = "/.scratch";
 pub const WORK: &str = "/.scratch/work";
 pub const TMP: &str = "/.scratch/tmp";
+const ORDINARY_ID: u32 = 1000;
 const MAX_SCRATCH_FILES: u32 = 100_000;
 
 const READ_ONLY: u64 = 1;
@@ -34,10 +35,12 @@ pub fn enter() -> Steps {
         | libc::CLONE_NEWUTS;
     call!(steps, "create a user namespace", SYS_unshare, kinds);
     let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    // Libraries that find themselves root, such as tarfile, count on privileges that are gone.
+    let inside = |id| if id == 0 { ORDINARY_ID } else { id };
     for (file, text) in [
         ("setgroups", "deny".into()),
-        ("uid_map", format!("{user} {user} 1")),
-        ("gid_map", format!("{group} {group} 1")),
+        ("uid_map", format!("{} {user} 1", inside(user))),
+        ("gid_map", format!("{} {group} 1", inside(group))),
     ] {
         let purpose = format!("write {file} in a user namespace");
         steps.open(&purpose, &Path::new("/proc/self").join(file), libc::O_WRONLY);

@@ -83,7 +83,7 @@ def _hide_shim(report: TracebackException) -> None:
         frames = [frame for frame in report.stack if not frame.filename.startswith(_SHIM)]
         own = [at for at, frame in enumerate(frames) if frame.filename.startswith(CODE_PREFIX)]
         report.stack[:] = frames[own[0] :] if own else frames
-        linked = [report.__cause__, report.__context__, *(getattr(report, "exceptions", 0) or ())]
+        linked = [report.__cause__, report.__context__, *(getattr(report, "exceptions", ()) or ())]
         pending += filter(None, linked)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import time
@@ -13,11 +14,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-channel: Channel
+_channels: list[Channel] = []
+
+
+def use(channel: Channel) -> None:
+    _channels[:] = [channel]
 
 
 def _ask(**request: object) -> Any:
-    return decode(channel.ask(SERVICE, encode(request))[1])
+    return decode(_channels[0].ask(SERVICE, encode(request))[1])
 
 
 class FontList:
@@ -74,12 +79,21 @@ def _utime(
     _change(path, dir_fd, times=[accessed, modified])
 
 
+def _chown(
+    path: Any, uid: int, gid: int, *, dir_fd: int | None = None, follow_symlinks: bool = True
+) -> None:
+    """Succeeds where it changes nothing. Under root, tarfile sets no mode unless it does."""
+    if uid not in (-1, os.geteuid()) or gid not in (-1, os.getegid()):
+        raise PermissionError(errno.EPERM, os.strerror(errno.EPERM), path)
+    _change(path, dir_fd)
+
+
 def delegate_metadata() -> None:
     """Landlock cannot confine changes of mode or time, so seccomp refuses them all, and the
     runner makes those that fall within the code's own folders."""
     for family in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
         family.update(new for old, new in ((os.chmod, _chmod), (os.utime, _utime)) if old in family)
-    os.__dict__.update(chmod=_chmod, utime=_utime, fchmod=lambda fd, mode: _chmod(fd, mode))
+    os.__dict__.update(chmod=_chmod, fchmod=_chmod, utime=_utime, chown=_chown)
     # Python 3.10's pathlib keeps its own references.
     if accessor := getattr(sys.modules.get("pathlib"), "_NormalAccessor", None):
         accessor.chmod = staticmethod(_chmod)

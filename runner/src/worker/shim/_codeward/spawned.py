@@ -28,7 +28,8 @@ def _connect() -> _socket.socket:
 
 
 def main() -> None:
-    channel = services.channel = Channel(_connect())
+    channel = Channel(_connect())
+    services.use(channel)
     setup = decode(channel.next_run())
     startup.preload(setup["preload"])
     if sys.platform != "win32":

@@ -159,7 +159,8 @@ def _prepare_worker(plan: dict[str, Any], order: bytes, descriptors: list[int]) 
         numpy_random.seed()
 
     socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, _CHANNEL)
-    channel = services.channel = Channel(socket)
+    channel = Channel(socket)
+    services.use(channel)
     own = os.getpid()
     handles = [_WORKING_FOLDER, steps.open_own_pidfd()]
     rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, b"".join(map(_INTEGER.pack, handles)))

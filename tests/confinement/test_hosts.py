@@ -1,0 +1,98 @@
+"""What happens on a host that lacks a layer, and what `doctor` says there."""
+
+import json
+import subprocess
+
+import pytest
+from hosts import HOSTS, Host
+
+
+def run(site, *args, config=""):
+    command = site.command(*args, config=config)
+    options = {"env": site.env, "cwd": site.path, **site.as_user}
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+@pytest.mark.parametrize("host", HOSTS, ids=str)
+def test_doctor_proves_the_layers_of_each_tier(site_on, host):
+    report = json.loads(run(site_on(host), "doctor", "--json").stdout)
+    assert report["ok"] and report["isolation"]["tier"] == host.tier
+    missing = {layer["name"] for layer in report["layers"] if not layer["active"]}
+    assert (
+        missing
+        == {
+            "namespaces": set(),
+            "landlock": {"namespaces"},
+            "process": {"namespaces", "landlock", "seccomp", "privileges"},
+        }[host.tier]
+    )
+    assert all(layer["remedy"] for layer in report["layers"] if not layer["active"])
+    assert [len(policy["sha256"]) for policy in report["policies"]] == [64]
+
+
+@pytest.mark.parametrize("call", ["unshare", "mount", "pivot_root"])
+def test_kernel_does_without_namespaces_and_says_why(site_on, call):
+    site = site_on(Host("strict", "landlock", "", (f"{call}=EPERM",)))
+    data = site.folder("data")
+    client = site.serve("", "--mount", "data:/input")
+    assert f'"{data}"' in client.request("describe")["instructions"]
+    assert client.execute("import os; os.listdir('/')")["error"]["type"] == "PermissionError"
+    client.close()
+    assert "Operation not permitted" in client.log()
+    assert "Operation not permitted" in run(site, "doctor").stdout
+
+
+@pytest.mark.parametrize(
+    ("config", "refusing", "cause"),
+    [
+        ('isolation = "namespaces"', "unshare=EPERM", "user namespaces are not available"),
+        ('isolation = "namespaces"', "mount=EACCES", "user namespaces are not available"),
+        ("", "landlock_create_ruleset=ENOSYS", "Landlock is not available"),
+        ("", "landlock_create_ruleset=EOPNOTSUPP", "lsm="),
+        ("", "seccomp=ENOSYS", "seccomp filters are not available"),
+    ],
+)
+def test_a_missing_layer_is_a_refusal(site_on, config, refusing, cause):
+    site = site_on(Host("strict", "", config, (refusing,)))
+    ran = run(site, "run", "-c", "print('ran')")
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert cause in ran.stderr
+    examined = run(site, "doctor")
+    assert examined.returncode == 2 and cause in examined.stdout
+    site = site_on(Host("chosen", "process", 'isolation = "process"', (refusing,)))
+    assert run(site, "run", "-c", "print('ran')").stdout == "ran\n"
+
+
+def test_without_pidfds_each_run_is_a_plain_spawn(site_on):
+    """The way of macOS and Windows."""
+    host = Host("plain", "process", 'isolation = "process"', ("pidfd_open=ENOSYS",))
+    client = site_on(host).serve(env={"HOST_SECRET": "x"})
+    code = """
+import os
+open("a.txt", "w").write("x")
+print(await asyncio.gather(echo(value=1), echo(value=2)), os.environ.get("HOST_SECRET"))
+os.getppid()"""
+    outcome = client.execute(code, tools=[{"name": "echo"}])
+    assert (outcome["stdout"], outcome["result"]) == ("[1, 2] None\n", client.process.pid)
+    assert [file["path"] for file in outcome["files"]] == ["a.txt"]
+    assert client.execute("while True: pass", timeout_seconds=0.2)["status"] == "timeout"
+    assert "status 3" in client.execute("import os; os._exit(3)")["error"]["message"]
+    session = client.request("session.open")["session"]
+    client.execute("n = 2", session=session)
+    assert client.execute("n", session=session)["result"] == 2
+
+
+@pytest.mark.parametrize("host", [h for h in HOSTS if h.tier != "process"], ids=str)
+def test_a_mount_that_a_worker_cannot_use_is_refused_at_start(site_on, host):
+    site = site_on(host)
+    data = site.folder("data")
+    assert run(site, "run", "-c", "1", "--mount", "data:/input:rw").returncode == 0
+    data.chmod(0o500)
+    ran = run(site, "run", "-c", "1", "--mount", "data:/input:rw")
+    assert ran.returncode == 2 and 'cannot write the mount "/input"' in ran.stderr
+
+
+def test_without_a_private_root_no_mount_may_show_other_runs(site_on):
+    site = site_on(Host("landlock", "landlock", 'isolation = "landlock"'))
+    ran = run(site, "run", "-c", "1", "--mount", "tmp:/input")
+    assert ran.returncode == 2 and "other runs' files" in ran.stderr

@@ -1,0 +1,83 @@
+"""Confinement leaves ordinary work alone, and explains what it cannot allow."""
+
+import sys
+
+import pytest
+from hosts import KINDS, Site
+
+CONFINED = [KINDS[1], KINDS[2], KINDS[4]]
+
+
+@pytest.fixture(scope="module", params=CONFINED, ids=str)
+def client(request, codeward, python):
+    site = Site(request.param, codeward, python)
+    yield site.serve('env.set.TZ = "Asia/Tokyo"')
+    site.close()
+
+
+WORK = {
+    "import time; time.strftime('%H %Z', time.localtime(0))": "09 JST",
+    "import zoneinfo, datetime as d\n"
+    "d.datetime(2030, 7, 1, tzinfo=zoneinfo.ZoneInfo('Europe/Oslo')).tzname()": "CEST",
+    "import mimetypes; mimetypes.guess_type('a.csv')[0]": "text/csv",
+    "import sqlite3\ndb = sqlite3.connect('a.db')\ndb.execute('pragma journal_mode=wal')\n"
+    "db.execute('create table t as select 7')\ndb.execute('vacuum')\n"
+    "db.execute('select * from t').fetchone()": [7],
+    "import tempfile as t\nwith t.TemporaryDirectory() as d, t.TemporaryFile(dir=d) as f:\n"
+    "    result = f.write(b'abc')": 3,
+    "await asyncio.wait_for(asyncio.to_thread(sum, [1, 2]), 20)": 3,
+    "from concurrent.futures import ThreadPoolExecutor as P\nsum(P().map(abs, range(-9, 0)))": 45,
+    "import os, uuid, secrets; os.cpu_count() > 0, uuid.uuid4().version": [True, 4],
+    "import hashlib, ssl, lzma, bz2; hashlib.scrypt(b'', salt=b'', n=2, r=1, p=1)[0]": 250,
+    "import signal, time\nsignal.signal(14, lambda *_: 1 / 0)\nsignal.setitimer(0, 0.01)\n"
+    "try: time.sleep(20)\nexcept ZeroDivisionError: result = 1": 1,
+    "import os; open(os.devnull, 'w').write('x')": 1,
+}
+
+
+@pytest.mark.parametrize("code", WORK)
+def test_standard_library(client, code):
+    outcome = client.execute(code)
+    assert (outcome.get("result"), outcome["stderr"]) == (WORK[code], ""), outcome
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("import multiprocessing; multiprocessing.Pool(2)", "ThreadPoolExecutor"),
+        ("import multiprocessing as m; m.Process(target=print).start()", "ThreadPoolExecutor"),
+        ("import concurrent.futures as f; f.ProcessPoolExecutor().submit(int)", "ThreadPool"),
+        ("import subprocess; subprocess.run(['true'])", "ThreadPoolExecutor"),
+        ("import socket; socket.socket()", "calling a tool"),
+    ],
+)
+def test_what_cannot_work_says_what_to_do(client, code, advice):
+    assert advice in client.execute(code)["error"]["message"]
+
+
+CHART = """
+import logging, matplotlib
+logging.basicConfig(level="INFO")
+import matplotlib.pyplot as plt, numpy as np, pandas as pd
+frame = pd.DataFrame({"k": list("aab"), "v": np.linalg.solve(np.eye(3), [1, 2, 3])})
+frame.groupby("k").v.sum().plot.bar().figure.savefig("chart.png")
+import glob, os
+for cache in glob.glob(os.path.expanduser("~/.cache/matplotlib/fontlist*")):
+    open(cache, "w").write("spoilt")
+np.random.random()
+"""
+
+
+@pytest.mark.parametrize("host", CONFINED[:2], ids=str)
+@pytest.mark.parametrize("preload", ["", 'preload = ["pandas", "matplotlib.pyplot"]'])
+def test_charts_work_and_no_run_builds_or_spoils_the_font_list(codeward, host, preload):
+    site = Site(host, codeward, sys.executable)
+    try:
+        client = site.serve(f"{preload}\nlimits.timeout_seconds = 110")
+        first, second = client.execute(CHART), client.execute(CHART)
+    finally:
+        site.close()
+    for outcome in (first, second):
+        assert [file["media_type"] for file in outcome["files"]] == ["image/png"], outcome
+        assert "fontManager" not in outcome["stderr"]
+    assert first["result"] != second["result"]
