@@ -12,7 +12,7 @@ class Ledger:
     def __init__(self, folder):
         self._folder = folder
         record = json.dumps(["tee", "-a", str(folder / "ledger")])
-        hold = 'echo $$ >> "$0/held"; until [ -e "$0/go" ] || [ ! -e "$0" ]; do sleep .02; done; echo 1'
+        hold = 'echo $$ >> "$0/held"; until [ -e "$0/go" ]; do sleep 0.02; done; echo 1'
         self.free = (
             f"[tools.command.note]\nargv = {record}\n"
             f"[tools.command.hold]\nargv = {json.dumps(['sh', '-c', hold, str(folder)])}\n"

@@ -51,7 +51,8 @@ def test_a_request_needs_a_token_and_a_known_host_and_origin(replica, ledger):
         response = server.post(NOTE, headers=headers)
         assert response.status == status, headers
         assert status != 401 or response.headers["WWW-Authenticate"] == "Bearer"
-    assert server.post(b"{not json").status in range(400, 500)
+    for body in (b"{not json", b"", b"[" * 100_000, b'{"id": 1}', json.dumps([NOTE]).encode()):
+        assert server.post(body).status == 400
     assert ledger.entries() == []
     known = {"Host": "Agents.test:443", "Origin": "https://app.test"}
     assert server.post(NOTE, headers=known).status == 200

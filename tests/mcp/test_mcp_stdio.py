@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import pytest
 from mcp_client import answering, tool_call
@@ -32,12 +33,31 @@ def test_runs_finish_after_the_end_of_input(codeward):
     assert json.loads(ended.stdout)["result"]["structuredContent"]["result"] == 42
 
 
-def test_a_bad_line_costs_nothing_else(stdio):
+def test_a_bad_line_is_answered_and_costs_nothing_else(stdio):
     client = stdio()
-    client.write(b"{not json")
-    client.write(json.dumps(tool_call({"code": "#" * 20_000_000}, id=1)).encode())
-    client.send(**tool_call({"code": "42"}, id=2))
-    assert client.wait(2)["structuredContent"]["result"] == 42
+    for line, id, cause in [
+        ("{not json", None, "not JSON"),
+        (json.dumps([tool_call({"code": "1"})]), None, "batches"),
+        (json.dumps(tool_call({"code": "#" * 20_000_000}, id=7)), 7, "too large"),
+        (json.dumps(tool_call({"code": "'\ud800'"}, id="half")), "half", "hex escape"),
+    ]:
+        client.write(line.encode())
+        answer = client.receive()
+        assert answer.get("id") == id and cause in answer["error"]["message"]
+    client.send(**tool_call({"code": "42"}))
+    assert client.wait(1)["structuredContent"]["result"] == 42
+
+
+def test_a_client_that_closes_its_end_takes_the_server_and_its_runs_along(codeward):
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        [codeward.path, "mcp"], env=codeward.env, stdin=pipe, stdout=pipe
+    ) as server:
+        server.stdout.close()
+        for id, code in enumerate(["import time\ntime.sleep(600)", "1"]):
+            server.stdin.write(f"{json.dumps(tool_call({'code': code}, id))}\n".encode())
+        server.stdin.flush()
+        assert server.wait(timeout=20) == 2
 
 
 def test_sigterm_lets_a_run_finish(stdio, ledger):

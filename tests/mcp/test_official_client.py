@@ -63,7 +63,7 @@ async def test_the_description_and_exact_results(connect, ledger):
 
 async def test_files_come_as_images_and_resources(connect):
     files = {"a.png": PNG, "b é.csv": b"x,y", "c.png": b"\xff no image"}
-    code = f"from pathlib import Path\nfor name, data in {files!r}.items(): Path(name).write_bytes(data)"
+    code = f"from pathlib import Path\nfor f, data in {files!r}.items(): Path(f).write_bytes(data)"
     async with connect() as client:
         result = await execute(client, code)
     _, image, table, other = result.content

@@ -1,5 +1,5 @@
 //! Runs that wait between two requests. Since revision 2026-07-28 a server asks by answering
-//! `input_required`, and the client repeats its call with the answers. The run is kept, never
+//! `input_required`, and the client repeats its call with the answer. The run is kept, never
 //! started again, so no tool runs twice and an answer counts once.
 
 use std::collections::HashMap;
@@ -18,6 +18,9 @@ use crate::config::Limits;
 /// After an approval has timed out, a late client can still learn what the run did.
 const GRACE: Duration = Duration::from_secs(60);
 
+/// A run asks one question at a time.
+const KEY: &str = "approval";
+
 #[derive(Clone)]
 pub struct ParkedRuns {
     waiting: Arc<Mutex<HashMap<String, Parked>>>,
@@ -27,7 +30,7 @@ pub struct ParkedRuns {
 
 struct Parked {
     run: Run,
-    answers: Vec<(String, oneshot::Sender<bool>)>,
+    answer: oneshot::Sender<bool>,
     _expiry: AbortOnDropHandle<()>,
 }
 
@@ -48,34 +51,25 @@ impl ParkedRuns {
         self.lock().len() < self.capacity
     }
 
-    /// Puts all of the run's open questions at once, since clients limit the number of rounds.
-    pub fn park(&self, mut run: Run, first: Question) -> InputRequiredResult {
+    /// Keeps the run, and returns what puts its question to the client.
+    pub fn park(&self, run: Run, Question { request, answer }: Question) -> InputRequiredResult {
         let state = random_id();
-        let (mut requests, mut answers) = (InputRequests::new(), Vec::new());
-        let more = std::iter::from_fn(|| run.questions.try_recv().ok());
-        for (number, Question { request, answer }) in (1..).zip(std::iter::once(first).chain(more))
-        {
-            let key = format!("approval-{number}");
-            requests.insert(key.clone(), InputRequest::Elicitation(request));
-            answers.push((key, answer));
-        }
+        let requests = InputRequests::from([(KEY.into(), InputRequest::Elicitation(request))]);
         let (runs, expiring) = (self.clone(), state.clone());
         let _expiry = AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(runs.lifetime).await;
             runs.lock().remove(&expiring);
         }));
-        self.lock().insert(state.clone(), Parked { run, answers, _expiry });
+        self.lock().insert(state.clone(), Parked { run, answer, _expiry });
         InputRequiredResult::new(Some(requests), Some(state))
     }
 
-    /// Hands over the answers, if the same caller repeats the same call. A missing one is no.
+    /// Hands over the answer, if the same caller repeats the same call. A missing one is no.
     pub fn resume(&self, state: &str, call: &Call, responses: &InputResponses) -> Option<Run> {
         let mut waiting = self.lock();
         waiting.get(state).filter(|parked| parked.run.call == *call)?;
-        let Parked { run, answers, .. } = waiting.remove(state)?;
-        for (key, answer) in answers {
-            let _ = answer.send(responses.get(&key).is_some_and(is_yes));
-        }
+        let Parked { run, answer, .. } = waiting.remove(state)?;
+        let _ = answer.send(responses.get(KEY).is_some_and(is_yes));
         Some(run)
     }
 

@@ -4,7 +4,6 @@
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use bytes::Bytes;
 use serde_json::Value;
 
 use crate::json::Json;
@@ -18,16 +17,13 @@ pub fn pack(json: &Json) -> Value {
         .unwrap_or_else(|_| format!("{}{}", *MARK, BASE64_STANDARD.encode(json.as_str())).into())
 }
 
-/// A message holds at most one packed value.
-pub fn unpack(message: Bytes) -> Bytes {
-    let unpacked = || {
-        let mark = LazyLock::get(&MARK)?;
-        let (before, rest) = str::from_utf8(&message).ok()?.split_once(mark.as_str())?;
-        let (packed, after) = rest.split_once('"')?;
-        let json = BASE64_STANDARD.decode(packed).ok()?;
-        Some([before.strip_suffix('"')?.as_bytes(), &json, after.as_bytes()].concat())
-    };
-    unpacked().map_or(message, Bytes::from)
+/// The message as it should be written, if it holds a packed value. None holds two.
+pub fn unpack(message: &[u8]) -> Option<Vec<u8>> {
+    let mark = LazyLock::get(&MARK)?;
+    let (before, rest) = str::from_utf8(message).ok()?.split_once(mark.as_str())?;
+    let (packed, after) = rest.split_once('"')?;
+    let json = BASE64_STANDARD.decode(packed).ok()?;
+    Some([before.strip_suffix('"')?.as_bytes(), &json, after.as_bytes()].concat())
 }
 
 #[cfg(test)]
@@ -38,7 +34,8 @@ mod tests {
     fn every_value_is_written_as_it_was() {
         for text in ["2.0", r#"{"b":[1267650600228229401496703205376],"a":"\""}"#, r#""\ud800""#] {
             let message = serde_json::json!([pack(&Json::parse(text.as_bytes()).unwrap()), "x"]);
-            assert_eq!(unpack(message.to_string().into()), format!(r#"[{text},"x"]"#));
+            let message = message.to_string().into_bytes();
+            assert_eq!(unpack(&message).unwrap_or(message), format!(r#"[{text},"x"]"#).as_bytes());
         }
     }
 }

@@ -1,9 +1,9 @@
 //! JSON-RPC 2.0 on standard input and output: one message a line, many runs at once.
 
 mod client;
-mod message;
+pub(crate) mod message;
 mod methods;
-mod outbox;
+pub(crate) mod outbox;
 pub(crate) mod stdio;
 
 use std::pin::pin;

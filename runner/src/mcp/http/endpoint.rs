@@ -43,6 +43,7 @@ struct Envelope {
     method: Option<String>,
     params: Params,
     result: Value,
+    error: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,7 +75,7 @@ impl Endpoint {
             Some(Address::Request { caller, client, id: id.to_string() })
         };
         match message.method.as_deref() {
-            None if !message.id.is_null() => {
+            None if message.result.is_object() || message.error.is_object() => {
                 let question = Address::Question { caller, id: message.id.to_string() };
                 // Even a late answer is accepted: some clients take a refusal for a lost server.
                 self.switchboard.deliver(&question, message.result);
@@ -137,7 +138,8 @@ async fn answer(
         parts.headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
     }
     let Ok(body) = body.collect().await;
-    Response::from_parts(parts, verbatim::unpack(body.to_bytes()))
+    let body = body.to_bytes();
+    Response::from_parts(parts, verbatim::unpack(&body).map_or(body, Bytes::from))
 }
 
 /// Sends the questions as they come, and then the response.

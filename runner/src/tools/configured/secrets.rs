@@ -80,7 +80,7 @@ impl Secrets {
             return json;
         }
         masked.push_str(&text[copied..]);
-        Json::parse(masked.as_bytes()).expect("literals were replaced by strings")
+        Json::parse(masked.as_bytes()).unwrap_or_else(|_| Json::of(MASK))
     }
 }
 

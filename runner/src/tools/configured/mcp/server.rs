@@ -66,7 +66,9 @@ impl Server {
     }
 
     pub async fn stop(&self) {
-        let connection = self.state.lock().await.connection.take();
+        // A server that is starting or stuck is killed with its task instead.
+        let Ok(mut state) = self.state.try_lock() else { return };
+        let connection = state.connection.take();
         if let Some(connection) = connection.and_then(Arc::into_inner) {
             connection.close().await;
         }
