@@ -217,7 +217,7 @@ def test_cancelling_the_agent_cancels_the_run(make):
 
         surface = make(tools=begin, limits={"concurrent_runs": 1, "timeout_seconds": 600})
         task = asyncio.create_task(talk(surface, "await begin()\nwhile True: pass"))
-        await started.wait()
+        await asyncio.wait_for(started.wait(), 60)
         task.cancel()
         return await asyncio.wait_for(talk(surface, "2"), 60)
 

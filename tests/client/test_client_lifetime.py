@@ -78,7 +78,7 @@ def test_cancelling_the_task_cancels_the_run(options):
 
         async with AsyncRunner(**options, limits=ONE_LONG_RUN) as runner:
             task = asyncio.create_task(runner.run(SPIN, tools={"started": signal_start}))
-            await started.wait()
+            await asyncio.wait_for(started.wait(), 60)
             task.cancel()
             with pytest.raises(asyncio.CancelledError):
                 await task

@@ -117,6 +117,12 @@ def test_a_decorated_method_binds_and_keeps_its_need_for_approval():
     assert bound.input_schema["required"] == ["amount"]
 
 
+def test_a_model_without_a_schema_does_not_stop_a_declaration():
+    def anything() -> pydantic.BaseModel: ...
+
+    assert Tool(anything).description == "Returns: dict"
+
+
 def test_a_lambda_needs_a_name():
     with pytest.raises(TypeError, match="no name"):
         Tool(lambda: 1)

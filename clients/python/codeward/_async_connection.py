@@ -101,8 +101,7 @@ class AsyncConnection:
 
     def _cancel(self, identifier: int) -> None:
         if identifier in self._pending:
-            # No exchange has the number 0, so the response is dropped.
-            self._write(_protocol.request(0, "cancel", f'"run":{identifier}'))
+            self._write(_protocol.cancellation(identifier))
 
     def _call_from_thread(self, callback: Callable[..., object], *arguments: Any) -> None:
         try:

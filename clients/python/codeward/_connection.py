@@ -112,7 +112,7 @@ class Connection:
         if self.process.owner != os.getpid():
             return
         for identifier in list(self._pending):
-            self._write(_protocol.request(0, "cancel", f'"run":{identifier}'))
+            self._write(_protocol.cancellation(identifier))
         self.failure = self.failure or RunnerDied("the runner was closed")
         with self._writing:
             self.process.requests.close()
@@ -124,8 +124,7 @@ class Connection:
 
     def _cancel(self, identifier: int) -> None:
         if identifier in self._pending:
-            # No exchange has the number 0, so the response is dropped.
-            self._write(_protocol.request(0, "cancel", f'"run":{identifier}'))
+            self._write(_protocol.cancellation(identifier))
             self._help()
 
     def _wait(self, exchange: _Exchange, may_read: bool) -> Message:

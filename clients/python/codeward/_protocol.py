@@ -78,6 +78,11 @@ def request(identifier: int, method: str, members: str) -> bytes:
     return line.encode()
 
 
+def cancellation(run: int) -> bytes:
+    """A notification that cancels a run, whose own response then says so."""
+    return b'{"jsonrpc":"2.0","method":"cancel","params":{"run":%d}}\n' % run
+
+
 def answer(identifier: int, value: Any) -> bytes:
     """The answer to a request of the runner; a failure if JSON cannot hold the value."""
     try:

@@ -223,7 +223,10 @@ class _Builder:
         if issubclass(kind, enum.Enum):
             return Shape({"enum": [member.value for member in kind]}, kind)
         if hasattr(kind, "model_json_schema") and hasattr(kind, "model_validate"):  # pydantic
-            schema = kind.model_json_schema()
+            try:
+                schema = kind.model_json_schema()
+            except Exception:  # Some models have no schema; their own validation still applies.
+                schema = {"type": "object"}
             self.definitions.update(schema.pop("$defs", {}))
             return Shape(schema, kind.model_validate)
         if dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__"):

@@ -199,7 +199,7 @@ class _Snapshot(NamedTuple):
     detailed_errors: bool
 
     def describe(self) -> Description:
-        return self.runner.describe(tools=[_declare(each, each.invoke) for each in self.tools])
+        return self.runner.describe(tools=[_declare(each, lambda: None) for each in self.tools])
 
     async def execute(self, code: str, ctx: FunctionInvocationContext) -> list[Content]:
         loop = asyncio.get_running_loop()
