@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use codeward::policy::BUILTIN_NAMES;
 use codeward::text::visible;
 use codeward::workbench::{COMPONENT_FILE, Language, Project};
 
@@ -75,9 +76,11 @@ fn build(dir: &Path) -> Result<ExitCode> {
     let project = Project::open(dir)?;
     let component = project.build()?;
     let path = dir.join(COMPONENT_FILE).display().to_string();
+    // Under a built-in's name it would replace that built-in, which nobody should do by accident.
+    let prefix = if BUILTIN_NAMES.contains(&project.name()) { "team-" } else { "" };
     say(&format!(
         "Built {path}. To put it in force, add this to a configuration in this folder:\n\n\
-         [policies.{}]\ncomponent = {}\n# sha256 = \"{}\"",
+         [policies.{prefix}{}]\ncomponent = {}\n# sha256 = \"{}\"",
         project.name(),
         toml::Value::from(&*path),
         component.sha256()
