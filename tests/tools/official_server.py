@@ -1,4 +1,4 @@
-"""A server on the official SDK. With `http`, it prints its port and wants a token."""
+"""A server on the official SDK. Given a port, it serves HTTP there and wants a token."""
 
 import socket
 import sys
@@ -33,7 +33,7 @@ def fail() -> str:
     raise ToolError(f"the key {TOKEN} has expired")
 
 
-if sys.argv[1:] == ["http"]:
+if sys.argv[1:]:
     inner = server.streamable_http_app()
 
     async def guarded(scope, receive, send):
@@ -42,7 +42,7 @@ if sys.argv[1:] == ["http"]:
         await send({"type": "http.response.start", "status": 403})
         await send({"type": "http.response.body"})
 
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = socket.create_server(("127.0.0.1", int(sys.argv[1])))
     print(listener.getsockname()[1], flush=True)
     uvicorn.Server(uvicorn.Config(guarded, log_level="critical")).run([listener])
 else:

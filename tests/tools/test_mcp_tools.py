@@ -1,3 +1,4 @@
+import contextlib
 import json
 import subprocess
 import sys
@@ -17,12 +18,21 @@ def faulty(extra="", name="faulty"):
     return f"[tools.mcp.{name}]\n{argv(sys.executable, HERE / 'faulty_server.py')}{extra}\n"
 
 
+@contextlib.contextmanager
+def http_server(port=0):
+    """Yields the port, and a declaration of the server."""
+    with subprocess.Popen([sys.executable, OFFICIAL, str(port)], stdout=subprocess.PIPE) as server:
+        try:
+            port = int(server.stdout.readline())
+            yield port, f'[tools.mcp.official]\nurl = "http://127.0.0.1:{port}/mcp"\n'
+        finally:
+            server.kill()
+
+
 @pytest.fixture(scope="module")
 def remote():
-    with subprocess.Popen([sys.executable, OFFICIAL, "http"], stdout=subprocess.PIPE) as server:
-        port = int(server.stdout.readline())
-        yield f'[tools.mcp.official]\nurl = "http://127.0.0.1:{port}/mcp"\n'
-        server.kill()
+    with http_server() as (_, declaration):
+        yield declaration
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
@@ -43,6 +53,16 @@ def test_an_official_servers_tools_are_callable(serve, remote, transport):
 def test_a_refused_credential_stops_the_start(codeward, tmp_path, remote):
     message = refusal_of(codeward, tmp_path, remote + KEY_HEADER, env={"KEY": "wrong-key"})
     assert "tools.mcp.official" in message and "403" in message and "wrong-key" not in message
+
+
+def test_a_remote_server_may_overflow_go_away_and_come_back(serve):
+    with http_server() as (port, declaration):
+        runner = serve(declaration + KEY_HEADER + "output_bytes = 20_000", env={"KEY": TOKEN})
+        assert "20000" in error_of(runner, "await echo(value={'a': 'x' * 30_000})")
+        assert value_of(runner, "await power(base=2, exponent=3)") == 8
+    assert '"official"' in error_of(runner, "await power(base=2, exponent=3)")
+    with http_server(port):
+        wait_until(lambda: runner.execute("await power(base=2, exponent=3)").get("result") == 8)
 
 
 def test_every_page_is_listed_and_content_keeps_its_form(serve):

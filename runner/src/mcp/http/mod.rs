@@ -59,7 +59,7 @@ impl Server {
     /// still listens: those runs may need approvals, and probes must see that it is not ready.
     pub async fn serve(self, runner: Runner, stop: impl Future<Output = ()>) -> Result<()> {
         let Self { listener, tokens } = self;
-        let config = Config::clone(&runner.config());
+        let config = runner.config().clone();
         let (current, tokens) = watch::channel(tokens);
         let endpoint = Endpoint::new(Handler::new(runner.clone()), config.http.body_bytes);
         let settings = config.http.clone();
