@@ -53,6 +53,19 @@ def test_integers_past_python_s_limit_on_digits_cross(runner):
     assert outcome.result == {"n": [-(7**9000), 2.0]}
 
 
+def test_a_schema_still_judges_an_integer_too_large_for_a_float(runner):
+    def pair(n: int, text: str = ""):
+        return [n, text]
+
+    bounded = Tool(pair, name="bounded", input_schema={"properties": {"n": {"maximum": 1e300}}})
+    code = "[await pair(n=10**400, text='\\\"' + '9' * 400), await bounded(n=-(10**400))]"
+    assert runner.run(code, tools=[pair, bounded]).result == [
+        [10**400, '"' + "9" * 400],
+        [-(10**400), ""],
+    ]
+    assert "maximum" in runner.run(CATCH.format("bounded(n=10**400)"), tools=[bounded]).result
+
+
 def test_annotations_decide_what_a_tool_accepts_and_receives(runner):
     @dataclasses.dataclass
     class Stay:

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::ToolSpec;
@@ -66,7 +67,7 @@ impl Toolbox {
         let arguments =
             arguments.clone().unambiguous().map_err(|error| refuse(error.to_string()))?;
         let Some(schema) = &tool.schema else { return Ok(tool) };
-        let value: Value = arguments.to().map_err(|error| refuse(error.to_string()))?;
+        let value = checkable(&arguments).map_err(|error| refuse(error.to_string()))?;
         if schema.is_valid(&value) {
             return Ok(tool);
         }
@@ -98,6 +99,25 @@ impl Toolbox {
         };
         format!("no tool is named {name:?}; {known}")
     }
+}
+
+/// The arguments as a schema sees them. It reads large integers as floats, so one that is too large
+/// even for that stands as the largest float. The tool still gets the exact text.
+fn checkable(arguments: &Json) -> serde_json::Result<Value> {
+    arguments.to().or_else(|_| {
+        let (mut rest, mut clamped) = (arguments.as_str(), String::new());
+        while let Some(start) = rest.find(|c: char| c == '"' || c.is_ascii_digit()) {
+            clamped.push_str(&rest[..start]);
+            rest = &rest[start..];
+            let mut tokens = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>();
+            let Some(token) = tokens.next().transpose()?.map(RawValue::get) else { break };
+            let is_huge = token.bytes().all(|byte| byte.is_ascii_digit())
+                && token.parse::<f64>().is_ok_and(f64::is_infinite);
+            clamped.push_str(if is_huge { "1.7976931348623157e308" } else { token });
+            rest = &rest[token.len()..];
+        }
+        serde_json::from_str(&(clamped + rest))
+    })
 }
 
 impl Tool {
