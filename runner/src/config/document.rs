@@ -14,6 +14,8 @@ use super::validate::{Invalid, Step};
 use crate::text::visible;
 
 const MAX_BYTES: u64 = 16 << 20;
+/// A longer value in the wrong place may be a credential.
+const SHOWN_VALUE_BYTES: usize = 15;
 
 /// The text of a TOML file, and the name by which errors call it.
 pub struct Document<'a> {
@@ -40,8 +42,22 @@ impl<'a> Document<'a> {
 
     /// Parses the whole document.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(&self.text).map_err(|error| {
-            self.error(error.span().map(|span| span.start), &hint(error.message()))
+        toml::from_str(&self.text).map_err(|error: toml::de::Error| {
+            let offset = error.span().map(|span| span.start);
+            let stray = offset.and_then(|offset| self.lookalike_near(offset)).unwrap_or_default();
+            self.error(offset, &(hint(error.message()) + stray))
+        })
+    }
+
+    /// Text pasted from a page or a word processor looks right, so the cause must be named.
+    fn lookalike_near(&self, offset: usize) -> Option<&'static str> {
+        let start = self.text.get(..offset)?.rfind('\n').map_or(0, |newline| newline + 1);
+        self.text[start..].lines().next()?.chars().find_map(|c| match c {
+            '\u{a0}' | '\u{202f}' => Some(" (this line has a no-break space)"),
+            '\u{200b}' | '\u{feff}' => Some(" (this line has an invisible character)"),
+            '‘' | '’' | '“' | '”' => Some(" (this line has a curly quote)"),
+            '`' if self.text[start..].starts_with("```") => Some(" (remove the Markdown fence)"),
+            _ => None,
         })
     }
 
@@ -83,15 +99,33 @@ fn hint(message: &str) -> String {
         Some((what, message.strip_prefix(prefix)?.rsplit_once("`, expected ")?))
     });
     let Some((what, (given, expected))) = parts else {
-        return ["u32", "u64", "usize"].iter().fold(message.to_owned(), |message, name| {
-            message.replace(&format!("expected {name}"), "expected a whole number, 0 or more")
-        });
+        return plain_types(message);
     };
     let known = expected.split('`').skip(1).step_by(2);
     match nearest(given, known) {
         Some(name) => format!("unknown {what} `{given}`; did you mean `{name}`?"),
+        None if *what == "value" && given.len() > SHOWN_VALUE_BYTES => {
+            format!("unknown value; expected {expected}")
+        }
         None => format!("unknown {what} `{given}`; expected {expected}"),
     }
+}
+
+/// Rewords serde's "invalid type: string "a", expected u64" for people who know no Rust.
+fn plain_types(message: &str) -> String {
+    let Some((found, expected)) = message.rsplit_once(", expected ") else { return message.into() };
+    let found = match found.split_once(" \"") {
+        Some((kind, value)) if value.len() > SHOWN_VALUE_BYTES => kind,
+        _ => found,
+    };
+    let expected = match expected {
+        "u32" | "u64" | "usize" => "a whole number, 0 or more",
+        "f64" => "a number",
+        "a sequence" => "a list",
+        _ if expected == "a map" || expected.starts_with("struct ") => "a table",
+        _ => expected,
+    };
+    format!("{found}, expected {expected}")
 }
 
 /// The known name that `given` is most likely a slip for, if any is close.

@@ -20,7 +20,7 @@ pub fn case_files(folder: &Path) -> Result<Vec<PathBuf>> {
     if folder.join("cases").is_dir() {
         files.extend(super::project::files_under(&folder.join("cases"))?);
     }
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "toml"));
+    files.retain(|file| file.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml")));
     Ok(files)
 }
 
