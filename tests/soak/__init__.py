@@ -1,0 +1,1 @@
+"""The soak: a real server under load and faults, held to account for every request."""
