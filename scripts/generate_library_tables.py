@@ -133,6 +133,12 @@ def survey() -> dict[str, Any]:
     return {
         "meanings": meanings,
         "modules": sorted(modules),
+        "helpers": [
+            f"{module}.{name}"
+            for key, value in objects.items()
+            for module, name in places[key]
+            if callable(value) and is_private(name) and not is_private(module)
+        ],
         "stars": {n: star_names(m) for n, m in modules.items() if not is_private(n)},
         "standard": sorted(sys.stdlib_module_names),
         "builtins": dir(modules["builtins"]),
@@ -148,6 +154,7 @@ def tables(surveys: list[dict[str, Any]]) -> dict[str, list[str]]:
         for module, names in one["stars"].items():
             stars[module].append(set(names))
     modules = {name for one in surveys for name in one["modules"]}
+    helpers = {name for one in surveys for name in one["helpers"]}
     standard = {name for one in surveys for name in one["standard"]}
     builtins = {name for one in surveys for name in one["builtins"] if not name.startswith("_")}
 
@@ -160,7 +167,7 @@ def tables(surveys: list[dict[str, Any]]) -> dict[str, list[str]]:
         "reexports": [
             " ".join([path, *sorted(found)])
             for path, found in meanings.items()
-            if found != {path} or path in modules
+            if found != {path} or path in modules or path in helpers
         ],
         "stars": [star_line(module, versions) for module, versions in stars.items()],
         "modules": [name if name in modules else f"{name} unsurveyed" for name in standard],

@@ -25,5 +25,5 @@ def test_accepted(rules, kind, programs):
 @pytest.mark.parametrize("policy", ["imports", "environ", "reflection"])
 def test_the_cases_beside_each_policy_hold(codeward, policy):
     folder = Path(__file__).parent.parent.parent / "policies" / policy
-    done = codeward("policy", "test", folder, "--require-coverage")
+    done = codeward("policy", "test", folder, "--mutate", "--require-coverage")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -23,6 +23,8 @@ const MAPPINGS: &[&str] = &["os.environ", "os.environb", "posix.environ", "nt.en
 const WRITERS: &[&str] = &[
     "os.putenv", "os.unsetenv", "os.reload_environ", "nt.putenv", "nt.unsetenv",
 ];
+/// These read whichever keys a text names.
+const EXPANDERS: &[&str] = &["os.path.expandvars", "ntpath.expandvars"];
 /// Methods that read the key that they are given.
 const KEY_READERS: &[&str] = &[".get", ".__getitem__", ".__contains__"];
 /// Methods that read it all.
@@ -64,7 +66,7 @@ fn act(fact: &Fact) -> Act {
             _ if MAPPINGS.iter().any(|mapping| fact.reaches(mapping)) => Act::Escapes,
             _ if is_within(name, "os.__dict__") => Act::Escapes,
             "os.getenv" | "os.getenvb" => calling(fact, Act::ReadsKey),
-            "os.path.expandvars" | "ntpath.expandvars" => calling(fact, Act::ReadsAll),
+            _ if EXPANDERS.iter().any(|it| fact.reaches(it)) => calling(fact, Act::ReadsAll),
             _ => Act::Nothing,
         };
     };

@@ -84,6 +84,14 @@ impl Reflection {
                 ATTRIBUTE.at(span, ["the attribute `", name, "` is not allowed"].concat()),
             );
         }
+        // As `namespace["__globals__"]` is, but by a method.
+        if matches!(name, "get" | "__getitem__")
+            && let Some(key) = fact.arguments.first().and_then(|it| it.literal)
+            && key.starts_with("\"__")
+            && self.denies_attribute(key.trim_matches('"'), false)
+        {
+            return Some(ATTRIBUTE.at(span, ["the key ", key, " is not allowed"].concat()));
+        }
         let is_computed = match (name, fact.usage) {
             ("__match_args__", "write") => true,
             ("__dict__", "read") => fact.arguments.iter().any(|key| key.literal.is_none()),

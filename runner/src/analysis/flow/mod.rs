@@ -10,6 +10,7 @@ mod expressions;
 mod facts;
 mod graph;
 mod history;
+mod imports;
 mod names;
 mod patterns;
 mod scope;

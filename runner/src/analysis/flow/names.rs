@@ -217,38 +217,6 @@ impl<'a> Walker<'a> {
         }
     }
 
-    /// `from module import *`.
-    pub(super) fn bind_star(&mut self, module: &str, node: NodeId, span: Span) {
-        let names: Vec<(Cow<'a, str>, bool)> = if let Some(names) = library::star(module) {
-            names.map(|(name, always)| (name.into(), always)).collect()
-        } else {
-            // Any name may come from it: those met so far, and all that are still to be met.
-            let earlier =
-                self.history.into_iter().flat_map(|h| h.globals.keys().chain(h.effects.keys()));
-            for name in earlier {
-                self.variable(MODULE, name.as_str().into());
-            }
-            self.open_stars.push(node);
-            self.scopes[MODULE].variables.iter().map(|it| (it.name.clone(), false)).collect()
-        };
-        for (name, always) in names {
-            let member = self.graph.member(node, name.clone());
-            let id = self.variable(MODULE, name);
-            let scope = &mut self.scopes[MODULE];
-            let binding = self.graph.node();
-            self.graph.copy(member, binding);
-            if !always {
-                let before = scope.read(id, &mut self.graph);
-                self.graph.copy(before, binding);
-            }
-            scope.variables[id].span = span;
-            scope.bind(id, binding);
-            if self.graph.is_exhausted() {
-                return;
-            }
-        }
-    }
-
     /// Settles the globals. Returns, for each, the node of what other scopes may bind to it.
     pub(super) fn close_module(&mut self) -> Vec<Option<NodeId>> {
         let mut variables = std::mem::take(&mut self.scopes[MODULE].variables);

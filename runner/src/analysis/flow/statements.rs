@@ -2,11 +2,10 @@
 
 use ruff_python_ast::{self as ast, Expr, Stmt};
 
-use super::graph::{MAX_NAME_BYTES, NodeId, Origin, UNKNOWN, Value};
+use super::graph::{NodeId, UNKNOWN};
 use super::names::MODULE;
 use super::scope::{Changes, Home, ScopeKind};
-use super::{MAX_STAR_IMPORTS, Operand, Sink, Walker, span};
-use crate::analysis::{Fact, Span, library};
+use super::{Operand, Sink, Walker, span};
 
 impl<'a> Walker<'a> {
     pub(super) fn module(&mut self, body: &'a [Stmt]) {
@@ -313,51 +312,6 @@ impl<'a> Walker<'a> {
             let postponed = self.postponed.take();
             self.within(ScopeKind::Lazy, |this| this.escape(annotation, "annotation"));
             self.postponed = postponed;
-        }
-    }
-
-    fn import_module(&mut self, name: &str, span: Span, detail: Option<&'static str>) -> NodeId {
-        let name = library::module(&name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
-        self.imports.push(Fact { detail, ..Fact::new("import", name, "read", span) });
-        self.graph.node_of(Value::new(Origin::Name, name, span))
-    }
-
-    fn import(&mut self, alias: &'a ast::Alias) {
-        let span = span(alias);
-        let module = self.import_module(&alias.name, span, None);
-        let Some((package, rest)) = alias.name.split_once('.') else {
-            return self.bind(alias.asname.as_ref().unwrap_or(&alias.name), module, span);
-        };
-        let name = library::module(&package[..package.floor_char_boundary(MAX_NAME_BYTES)]);
-        let root = self.graph.node_of(Value::new(Origin::Name, name, span));
-        let Some(bound) = &alias.asname else { return self.bind(package, root, span) };
-        // `import a.b as c` looks `b` up as an attribute, which may be something else.
-        let found = if library::is_surveyed(package) {
-            rest.split('.').fold(root, |owner, step| self.graph.member(owner, step.into()))
-        } else {
-            module
-        };
-        self.bind(bound, found, span);
-    }
-
-    fn import_from(&mut self, it: &'a ast::StmtImportFrom) {
-        let name = ".".repeat(it.level as usize) + it.module.as_deref().unwrap_or_default();
-        let is_star = it.names.iter().any(|alias| &alias.name == "*");
-        let place = it.module.as_ref().filter(|_| !is_star).map_or(span(it), span);
-        let module = self.import_module(&name, place, is_star.then_some("star"));
-        if is_star {
-            self.star_imports += 1;
-            if self.depth() != MODULE {
-                self.misplace(it, "import * only allowed at module level");
-            } else if self.star_imports <= MAX_STAR_IMPORTS {
-                self.bind_star(library::module(&name), module, place);
-            }
-            return;
-        }
-        for alias in &it.names {
-            let member = self.graph.member(module, alias.name.as_str().into());
-            self.record(member, span(alias), Sink::ALIAS);
-            self.bind(alias.asname.as_ref().unwrap_or(&alias.name), member, span(alias));
         }
     }
 }

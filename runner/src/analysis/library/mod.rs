@@ -4,6 +4,7 @@
 //! in place, so nothing is set up when the process starts.
 
 /// `path meaning...`: the usual names of what a module or class holds under another name.
+/// Submodules and private functions stand for themselves.
 const REEXPORTS: Table = Table(include_str!("reexports.txt"));
 /// `module name... ?name...`: what `import *` binds; `?` marks names that some versions lack.
 const STARS: Table = Table(include_str!("stars.txt"));
@@ -131,6 +132,8 @@ pub(super) fn ways_out(owner: &str) -> Vec<(&'static str, &'static str)> {
         .map_while(|(path, meanings)| Some((path.strip_prefix(&prefix)?, meanings)))
         .filter(|(member, _)| !member.contains('.'))
         .flat_map(|(member, meanings)| meanings.split(' ').map(move |meaning| (member, meaning)))
+        // A module's native half, such as `_random`, offers nothing more than the module.
+        .filter(|(_, meaning)| meaning.strip_prefix('_') != Some(owner))
         .chain(is_module.then_some(NAMESPACE))
         .collect()
 }

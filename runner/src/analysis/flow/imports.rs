@@ -1,0 +1,89 @@
+//! `import` statements.
+
+use std::borrow::Cow;
+
+use ruff_python_ast as ast;
+
+use super::graph::{MAX_NAME_BYTES, NodeId, Origin, Value};
+use super::names::MODULE;
+use super::{MAX_STAR_IMPORTS, Sink, Walker, span};
+use crate::analysis::{Fact, Span, library};
+
+impl<'a> Walker<'a> {
+    fn import_module(&mut self, name: &str, span: Span, detail: Option<&'static str>) -> NodeId {
+        let name = library::module(&name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
+        self.imports.push(Fact { detail, ..Fact::new("import", name, "read", span) });
+        self.graph.node_of(Value::new(Origin::Name, name, span))
+    }
+
+    pub(super) fn import(&mut self, alias: &'a ast::Alias) {
+        let span = span(alias);
+        let module = self.import_module(&alias.name, span, None);
+        let Some((package, rest)) = alias.name.split_once('.') else {
+            return self.bind(alias.asname.as_ref().unwrap_or(&alias.name), module, span);
+        };
+        let name = library::module(&package[..package.floor_char_boundary(MAX_NAME_BYTES)]);
+        let root = self.graph.node_of(Value::new(Origin::Name, name, span));
+        let Some(bound) = &alias.asname else { return self.bind(package, root, span) };
+        // `import a.b as c` looks `b` up as an attribute, which may be something else.
+        let found = if library::is_surveyed(package) {
+            rest.split('.').fold(root, |owner, step| self.graph.member(owner, step.into()))
+        } else {
+            module
+        };
+        self.bind(bound, found, span);
+    }
+
+    pub(super) fn import_from(&mut self, it: &'a ast::StmtImportFrom) {
+        let name = ".".repeat(it.level as usize) + it.module.as_deref().unwrap_or_default();
+        let is_star = it.names.iter().any(|alias| &alias.name == "*");
+        let place = it.module.as_ref().filter(|_| !is_star).map_or(span(it), span);
+        let module = self.import_module(&name, place, is_star.then_some("star"));
+        if is_star {
+            self.star_imports += 1;
+            if self.depth() != MODULE {
+                self.misplace(it, "import * only allowed at module level");
+            } else if self.star_imports <= MAX_STAR_IMPORTS {
+                self.bind_star(library::module(&name), module, place);
+            }
+            return;
+        }
+        for alias in &it.names {
+            let member = self.graph.member(module, alias.name.as_str().into());
+            self.record(member, span(alias), Sink::ALIAS);
+            self.bind(alias.asname.as_ref().unwrap_or(&alias.name), member, span(alias));
+        }
+    }
+
+    /// `from module import *`.
+    fn bind_star(&mut self, module: &str, node: NodeId, span: Span) {
+        let names: Vec<(Cow<'a, str>, bool)> = if let Some(names) = library::star(module) {
+            names.map(|(name, always)| (name.into(), always)).collect()
+        } else {
+            // Any name may come from it: those met so far, and all that are still to be met.
+            let earlier =
+                self.history.into_iter().flat_map(|h| h.globals.keys().chain(h.effects.keys()));
+            for name in earlier {
+                self.variable(MODULE, name.as_str().into());
+            }
+            self.open_stars.push(node);
+            self.scopes[MODULE].variables.iter().map(|it| (it.name.clone(), false)).collect()
+        };
+        for (name, always) in names {
+            let member = self.graph.member(node, name.clone());
+            let id = self.variable(MODULE, name);
+            let scope = &mut self.scopes[MODULE];
+            let binding = self.graph.node();
+            self.graph.copy(member, binding);
+            if !always {
+                let before = scope.read(id, &mut self.graph);
+                self.graph.copy(before, binding);
+            }
+            scope.variables[id].span = span;
+            scope.bind(id, binding);
+            if self.graph.is_exhausted() {
+                return;
+            }
+        }
+    }
+}
