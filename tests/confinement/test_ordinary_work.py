@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from hosts import KINDS, Site
+from serve_client import VALIDATORS_OFF
 
 CONFINED = [KINDS[1], KINDS[2], KINDS[4]]
 
@@ -81,3 +82,17 @@ def test_charts_work_and_no_run_builds_or_spoils_the_font_list(codeward, host, p
         assert [file["media_type"] for file in outcome["files"]] == ["image/png"], outcome
         assert "fontManager" not in outcome["stderr"]
     assert first["result"] != second["result"]
+
+
+def test_preloading_leaves_threads_and_exit_handlers_working(serve):
+    preload = 'preload = ["concurrent.futures.thread", "tempfile", "logging.handlers"]\n'
+    code = """
+import atexit, logging.handlers, sys, weakref
+from concurrent.futures import ThreadPoolExecutor
+logging.root.addHandler(logging.handlers.MemoryHandler(9, 99, logging.StreamHandler(sys.stdout)))
+logging.error("logged")
+atexit.register(print, "handler")
+weakref.finalize(sys, print, "finaliser")
+ThreadPoolExecutor().submit(print, "thread").result()"""
+    outcome = serve(preload + VALIDATORS_OFF).execute(code)
+    assert outcome["stdout"].split() == ["thread", "finaliser", "handler", "logged"]

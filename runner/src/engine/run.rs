@@ -150,6 +150,7 @@ impl Run<'_> {
         let kept = session.as_mut().and_then(|state| state.worker.take());
         let (mut worker, watched, before) = self.begin(case, program, kept).await?;
         log.started();
+        self.shared.pool.note(program);
         let mut own_calls = ruling.reviews_calls().then(CallHistory::default);
         let calls = match &mut session {
             Some(state) => {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::frame::FromWorker;
-use super::launcher::Launcher;
+use super::launcher::{Launcher, Rehearsal};
 use super::shim::{short_digest, write_whole};
 use crate::json::Json;
 
@@ -43,7 +43,7 @@ fn cached_at(launcher: &Launcher) -> PathBuf {
 }
 
 async fn build(launcher: &Launcher) -> Result<Json> {
-    let mut worker = launcher.launch(false).await?;
+    let mut worker = launcher.launch(Rehearsal::None).await?;
     let built = worker.run_trusted(BUILD).await;
     worker.destroy().await;
     match built? {

@@ -14,6 +14,7 @@ use super::pool::Demand;
 use super::scratch::ScratchRoot;
 use super::settings::Settings;
 use super::spawn::spawn;
+use crate::analysis::Program;
 use crate::config::Isolation;
 
 /// The confinement in force.
@@ -34,6 +35,31 @@ impl Confinement {
     /// Whether mounts appear at their `path`, and not where the host has them.
     pub fn has_private_root(&self) -> bool {
         self.tier == Isolation::Namespaces
+    }
+}
+
+/// What a new worker runs while it waits, to fault in the pages that its real run will need. Each
+/// includes the ones before it, and costs more.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
+pub enum Rehearsal {
+    /// For a worker that is wanted at once.
+    None,
+    Plain,
+    Tools,
+    #[default]
+    Libraries,
+}
+
+impl Rehearsal {
+    /// The one that is most like `program`.
+    pub fn like(program: &Program) -> Self {
+        let has = |kind| program.facts.iter().any(|fact| fact.kind == kind);
+        match () {
+            () if program.needs_event_loop || has("import") => Self::Libraries,
+            () if has("tool") => Self::Tools,
+            () => Self::Plain,
+        }
     }
 }
 
@@ -74,13 +100,13 @@ impl Launcher {
         Ok(Self { settings, interpreter, confinement: Confinement::NONE, way })
     }
 
-    /// A new worker. One that `will_wait` uses the time to warm itself up.
-    pub async fn launch(&self, will_wait: bool) -> Result<Worker> {
+    /// A new worker.
+    pub async fn launch(&self, rehearsal: Rehearsal) -> Result<Worker> {
         match &self.way {
             #[cfg(target_os = "linux")]
-            Way::Fork(forker) => forker.fork(will_wait).await,
+            Way::Fork(forker) => forker.fork(rehearsal).await,
             Way::Spawn { root, first } => {
-                let _ = will_wait;
+                let _ = rehearsal;
                 let first = first.lock().expect("not poisoned").take();
                 match first {
                     Some(worker) => Ok(*worker),

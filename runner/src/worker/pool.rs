@@ -11,10 +11,11 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use super::frame::Service;
 use super::handle::Worker;
 use super::interpreter::Interpreter;
-use super::launcher::{Confinement, Launcher};
+use super::launcher::{Confinement, Launcher, Rehearsal};
 use super::mounts::Mounts;
 use super::settings::Settings;
 use super::{fonts, scratch};
+use crate::analysis::Program;
 use crate::config::Config;
 use crate::json::Json;
 use crate::telemetry::{Counted, metrics};
@@ -38,6 +39,7 @@ pub struct Pool {
     /// Oldest first; the last ones may still be starting.
     spares: Mutex<VecDeque<Spare>>,
     wanted: usize,
+    recent: Mutex<[Rehearsal; 8]>,
     disposals: TaskTracker,
     runtime: Handle,
     fonts: OnceCell<Json>,
@@ -49,13 +51,21 @@ impl Pool {
         let disposals = TaskTracker::new();
         disposals.spawn_blocking(scratch::sweep);
         let launcher = Arc::new(Launcher::start(Settings::resolve(config).await?, demand).await?);
-        let first = launcher.launch(demand == Demand::Steady).await?;
+        let first = launcher.launch(Rehearsal::default()).await?;
         let first = AbortOnDropHandle::new(tokio::spawn(async { Ok(counted(first)) }));
         let wanted = if demand == Demand::Once { 0 } else { SPARES };
         let spares = Mutex::new([first].into());
         let (runtime, fonts) = (Handle::current(), OnceCell::new());
-        let pool = Arc::new(Self { launcher, spares, wanted, disposals, runtime, fonts });
-        pool.refill();
+        let pool = Arc::new(Self {
+            launcher,
+            spares,
+            wanted,
+            recent: Mutex::default(),
+            disposals,
+            runtime,
+            fonts,
+        });
+        pool.refill_with(Rehearsal::default());
         Ok(pool)
     }
 
@@ -85,18 +95,27 @@ impl Pool {
         if let Some(spare) = spare {
             if !spare.is_finished() {
                 // Demand is ahead of supply, so there is no quiet moment to wait for.
-                self.refill_with(false);
+                self.refill_with(Rehearsal::None);
             }
             if let Ok(Ok((worker, _))) = spare.await {
                 return Ok(worker);
             }
         }
-        self.launcher.launch(false).await.context("no worker could be started")
+        self.launcher.launch(Rehearsal::None).await.context("no worker could be started")
     }
 
     /// Starts workers in place of those taken.
     pub fn refill(&self) {
-        self.refill_with(true);
+        let recent = *self.recent.lock().expect("not poisoned");
+        let fullest = recent.into_iter().max().unwrap_or_default();
+        self.refill_with(if self.is_low() { Rehearsal::None } else { fullest });
+    }
+
+    /// Notes what kind of code is being run, so that spares prepare for more of it.
+    pub fn note(&self, program: &Program) {
+        let mut recent = self.recent.lock().expect("not poisoned");
+        recent.rotate_right(1);
+        recent[0] = Rehearsal::like(program);
     }
 
     /// Whether the next run would have to wait for a worker.
@@ -160,11 +179,11 @@ impl Pool {
         }
     }
 
-    fn refill_with(&self, will_wait: bool) {
+    fn refill_with(&self, rehearsal: Rehearsal) {
         let mut spares = self.spares();
         while spares.len() < self.wanted && !self.disposals.is_closed() {
             let launcher = self.launcher.clone();
-            let launch = tokio::spawn(async move { launcher.launch(will_wait).await.map(counted) });
+            let launch = tokio::spawn(async move { launcher.launch(rehearsal).await.map(counted) });
             spares.push_back(AbortOnDropHandle::new(launch));
         }
     }

@@ -21,6 +21,7 @@ const FILES: &[(&str, &str)] = &embed![
     "_codeward/template.py",
     "_codeward/tools.py",
     "_codeward/values.py",
+    "_codeward/warmth.py",
     "boot.py"
 ];
 

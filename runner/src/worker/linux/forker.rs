@@ -17,7 +17,7 @@ use crate::config::Isolation;
 use crate::worker::channel::{Channel, Socket};
 use crate::worker::handle::Worker;
 use crate::worker::interpreter::Interpreter;
-use crate::worker::launcher::Confinement;
+use crate::worker::launcher::{Confinement, Rehearsal};
 use crate::worker::pipe::Pipe;
 use crate::worker::pool::Demand;
 use crate::worker::scratch::ScratchRoot;
@@ -82,13 +82,13 @@ impl Forker {
         }
     }
 
-    pub async fn fork(&self, rehearse: bool) -> Result<Worker> {
+    pub async fn fork(&self, rehearsal: Rehearsal) -> Result<Worker> {
         let mut current = self.current.clone();
         let forked = async {
             loop {
                 let template = current.wait_for(Option::is_some).await.map(|found| found.clone());
                 let template = template.ok().flatten().context("the runner is stopping")?;
-                if let Some(worker) = self.fork_from(template, rehearse).await? {
+                if let Some(worker) = self.fork_from(template, rehearsal).await? {
                     return Ok(worker);
                 }
                 // It died without a word: someone killed it, or its template.
@@ -104,7 +104,11 @@ impl Forker {
         let _ = self.current.clone().wait_for(|_| false).await;
     }
 
-    async fn fork_from(&self, template: Arc<Template>, rehearse: bool) -> Result<Option<Worker>> {
+    async fn fork_from(
+        &self,
+        template: Arc<Template>,
+        rehearsal: Rehearsal,
+    ) -> Result<Option<Worker>> {
         let scratch = self.scratch.as_ref().map(ScratchRoot::scratch).transpose()?;
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let ((stdout, out), (mut stderr, err)) = (Pipe::new()?, Pipe::new()?);
@@ -113,7 +117,7 @@ impl Forker {
         let mut passed = vec![theirs.as_fd(), out.as_fd(), err.as_fd()];
         passed.extend(ruleset.as_ref().map(AsFd::as_fd));
         let path = scratch.as_ref().map(|scratch| scratch.path.as_path());
-        if template.fork(rehearse, path, &passed).await.is_err() {
+        if template.fork(rehearsal, path, &passed).await.is_err() {
             return Ok(None);
         }
         drop((theirs, out, err, ruleset));

@@ -25,7 +25,7 @@ use super::steps::{FIRST_FREE, Steps};
 use crate::config::Isolation;
 use crate::worker::handle::Exit;
 use crate::worker::interpreter::Interpreter;
-use crate::worker::launcher::Confinement;
+use crate::worker::launcher::{Confinement, Rehearsal};
 use crate::worker::pipe::Pipe;
 use crate::worker::pool::Demand;
 use crate::worker::reactor::{Registered, register};
@@ -173,12 +173,12 @@ impl Template {
     /// Orders a worker, which gets the channel, standard output and error, and perhaps a ruleset.
     pub async fn fork(
         &self,
-        rehearse: bool,
+        rehearsal: Rehearsal,
         scratch: Option<&Path>,
         passed: &[BorrowedFd<'_>],
     ) -> Result<()> {
         let scratch = scratch.map(|path| path.as_os_str().as_bytes()).unwrap_or_default();
-        self.send(&[if rehearse { b"W" } else { b"F" }, scratch].concat(), passed).await
+        self.send(&[&[b'F', rehearsal as u8], scratch].concat(), passed).await
     }
 
     /// Has the template collect its dead workers. If its queue is full, a later order will.

@@ -31,6 +31,9 @@ _RUN_ENDED = encode("the run that made this call has ended")
 class Script:
     """One `__main__`. In a session it runs many pieces of code."""
 
+    # Handlers run only once in a process, and belong to the real code.
+    is_rehearsal = False
+
     def __init__(self, channel: Channel, payload_limit: int, confined: bool) -> None:
         self._channel = channel
         self._payload_limit = payload_limit
@@ -56,11 +59,10 @@ class Script:
         source, last, assigns_result, needs_loop, in_session, tools = decode(request)
         self._pieces += 1
         file = "<code>" if self._pieces == 1 else f"<code {self._pieces}>"
+        self._tools.declare(tools)
         earlier = _ABSENT if assigns_result else self._globals.get("result", _ABSENT)
         try:
             self._provide(source, file, tools)
-            if "result" in tools:
-                earlier = _ABSENT if assigns_result else self._globals.get("result", _ABSENT)
             ending = self._result(self._execute(_compile(source, last, file), needs_loop), earlier)
         except BaseException as error:
             ending = self._raised(error, source, file, earlier, in_session)
@@ -72,9 +74,14 @@ class Script:
         _flush((sys.stdout, sys.stderr))
         return ending
 
+    def close_loop(self) -> None:
+        if self._loop:
+            self._loop.close()
+            # As if none had been set, so that `get_event_loop` behaves as in a new interpreter.
+            sys.modules["asyncio.events"]._event_loop_policy = None  # type: ignore[attr-defined]
+
     def _provide(self, source: str, file: str, tools: dict[str, list[str]]) -> None:
         """Sets up what this code may use, and no more: imports are most of a cold start."""
-        self._tools.declare(tools)
         if tools or "call_tool" in source:
             report_forgotten_awaits()
         if "asyncio" in source and "asyncio" not in self._globals:
@@ -142,13 +149,10 @@ class Script:
         try:
             if self._loop and not self._loop.is_closed():
                 _wind_down(self._loop)
-            threading: Any = sys.modules.get("threading")
-            if threading and (len(threading._active) > 1 or threading._threading_atexits):
-                threading._shutdown()
+            if not self.is_rehearsal:
+                _run_exit_handlers()
         except BaseException as error:
             sys.excepthook(type(error), error, error.__traceback__)
-        if atexit := sys.modules.get("atexit"):
-            atexit._run_exitfuncs()
         _flush([found for found in gc.get_objects() if type(found) in _FILE_TYPES])
         # Finalisers run while the globals that they use are still whole.
         sys.modules.pop("__main__", None)
@@ -194,6 +198,26 @@ def _wind_down(loop: AbstractEventLoop) -> None:
         loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
     if getattr(loop, "_asyncgens", True):
         loop.run_until_complete(loop.shutdown_asyncgens())
+
+
+def _run_exit_handlers() -> None:
+    modules = sys.modules
+    if (threading := modules.get("threading")) and len(threading._active) > 1:
+        threading._shutdown()
+    if atexit := modules.get("atexit"):
+        atexit._run_exitfuncs()
+    if (logging := modules.get("logging")) and len(logging._handlerList) > 1:
+        logging.shutdown()
+
+
+def forget_exit_handlers() -> None:
+    """Those registered so far would clean up after the template, not after a run."""
+    if atexit := sys.modules.get("atexit"):
+        atexit._clear()
+    if weakref := sys.modules.get("weakref"):
+        weakref.finalize._registered_with_atexit = False
+        for finalizer in list(weakref.finalize._registry):
+            finalizer.atexit = False
 
 
 def _release(error: BaseException, variables: dict[str, Any] | None) -> None:

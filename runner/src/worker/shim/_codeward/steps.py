@@ -21,6 +21,8 @@ _OWN_PID = (0x7A7A7A7A).to_bytes(4, sys.byteorder)
 _PIDFD_OPEN = ctypes.c_long(434)
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
+# Keeps the interpreter's lock, and skips `os.fork`'s hooks.
+bare_fork = ctypes.PyDLL(None).fork
 
 
 class _Filter(ctypes.Structure):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _socket
+import _thread
 import gc
 import os
 import sys
@@ -10,32 +11,27 @@ from _struct import Struct
 
 from . import services, startup, steps
 from .channel import Channel
-from .script import Script
+from .script import Script, forget_exit_handlers
 from .values import decode, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, NoReturn
 
 # The orders, and the descriptors that steps expect; `template.rs` and `plan.rs` describe them.
-_FORK, _FORK_AND_REHEARSE, _REAP, _STATUS = b"FWRS"
+_FORK, _STATUS = b"FS"
 _RULESET, _CHANNEL, _WORKING_FOLDER = 62, 63, 3
 _SIGKILL = 9
-_INTEGER = Struct("i")
-
-_REHEARSAL = """\
-def total(rows):
-    return sum(row["n"] * 2 for row in rows if row)
-rows = [{"n": n, "text": f"{n:3} {n / 2}"} for n in range(3)]
-print(end="")
-{"total": total(rows), "rows": sorted([1.5, len(rows)])}"""
-_REHEARSAL_RUN = encode([_REHEARSAL, [_REHEARSAL.rfind("\n") + 1, len(_REHEARSAL)], 0, 0, 0, {}])
+_PAIR = Struct("ii")
+_SEEDED = ("random", "numpy.random")
 
 
 def main() -> None:
     orders = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, 0)
     orders.send(encode(startup.identity()))
-    _start(orders, _receive(orders))
+    start = _receive(orders)
+    _start(orders, start)
     preloaded = startup.address_space()
     orders.send(b"null")
     plan = _receive(orders)
@@ -45,14 +41,14 @@ def main() -> None:
     startup.set_limits(plan["limits"], preloaded)
     steps.perform(steps.prepare(plan["template"]))
     steps.install_filters(steps.prepare(plan["template_filters"]))
-    for name in ("worker", "worker_filters"):
-        plan[name] = steps.prepare(plan[name])
-    if atexit := sys.modules.get("atexit"):
-        atexit._clear()
+    forget_exit_handlers()
+    workers = _Workers(plan, warm=bool(start["common"]))
+    # The hooks of the common modules only mend what other threads left, at a third of a fork's cost.
+    needs_hooks = start["preload"] or _thread._count()
     # A collection in a worker then copies none of the template's pages.
     gc.freeze()
     orders.send(b"null")
-    _take_orders(orders, plan)
+    _take_orders(orders, workers, os.fork if needs_hooks else steps.bare_fork)
 
 
 def _receive(orders: _socket.socket) -> Any:
@@ -82,93 +78,115 @@ def _start(orders: _socket.socket, start: dict[str, Any]) -> None:
         hidden = start["confined"] and "ssl" not in sys.modules
         if hidden:
             sys.modules["ssl"] = None  # type: ignore[assignment]
-        startup.preload(start["common"])
+        startup.preload([*start["common"], f"{__package__}.warmth"])
         if hidden:
             del sys.modules["ssl"]
 
 
-def _take_orders(orders: _socket.socket, plan: dict[str, Any]) -> None:
-    alive: set[int] = set()
+def _take_orders(orders: _socket.socket, workers: _Workers, fork: Callable[[], int]) -> None:
+    # Unconfined code may start processes of its own, which end with its process group.
+    groups: set[int] | None = None if workers.confined else set()
     statuses: dict[int, int] = {}
     while True:
-        order, passed, _, _ = orders.recvmsg(1 << 13, 64)
+        order, passed, _, _ = orders.recvmsg(4200, 64)
         if not order:
-            for pid in alive:
+            for pid in groups or ():
                 _kill_group(pid)
             os._exit(0)
-        if order[0] in (_REAP, _STATUS):
-            _reap(alive, statuses)
+        if order[0] != _FORK:
+            _reap(groups, statuses)
             if order[0] == _STATUS:
                 orders.send(encode(statuses.pop(int(order[1:]), -_SIGKILL)))
             continue
-        descriptors = [number for (number,) in _INTEGER.iter_unpack(passed[0][2])]
+        descriptors = memoryview(passed[0][2]).cast("i")
         try:
-            if (pid := os.fork()) == 0:
-                orders.detach()
-                _become_worker(plan, order, descriptors)
-            alive.add(pid)
+            pid = fork()
+        except OSError:
+            pid = -1
+        if pid == 0:
+            workers.become(order[1], order[2:], descriptors)
+        if pid < 0:
+            os.write(descriptors[2], b"cannot be forked: the host is out of processes or memory")
+        elif groups is not None:
+            groups.add(pid)
+        if statuses:
             statuses.pop(pid, None)
-        except OSError as error:
-            os.write(descriptors[2], f"cannot fork: {error}\n".encode())
         for descriptor in descriptors:
             os.close(descriptor)
 
 
-def _reap(alive: set[int], statuses: dict[int, int]) -> None:
-    while alive and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-        pid, code = ended[0], os.waitstatus_to_exitcode(ended[1])
-        alive.discard(pid)
-        _kill_group(pid)
-        if code != -_SIGKILL:
-            statuses[pid] = code
-        if len(statuses) > 1000:
-            del statuses[next(iter(statuses))]
+def _reap(groups: set[int] | None, statuses: dict[int, int]) -> None:
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return
+        if not pid:
+            return
+        if groups is not None:
+            groups.discard(pid)
+            _kill_group(pid)
+        if status != _SIGKILL:
+            statuses[pid] = os.waitstatus_to_exitcode(status)
+            if len(statuses) > 1000:
+                del statuses[next(iter(statuses))]
 
 
 def _kill_group(pid: int) -> None:
-    """Unconfined code may have started processes of its own."""
     try:
         os.killpg(pid, _SIGKILL)
     except OSError:
         pass
 
 
-def _become_worker(plan: dict[str, Any], order: bytes, descriptors: list[int]) -> NoReturn:
-    try:
-        _prepare_worker(plan, order, descriptors).serve()
-    except BaseException as error:
-        startup.give_up(f"the worker failed: {type(error).__name__}: {error}")
-    finally:
-        os._exit(70)
+class _Workers:
+    """All that workers have in common, made once."""
 
+    def __init__(self, plan: dict[str, Any], warm: bool) -> None:
+        self.confined: bool = plan["confined"]
+        self._steps = steps.prepare(plan["worker"])
+        self._filters = steps.prepare(plan["worker_filters"])
+        self._payload_limit: int = plan["payload_limit"]
+        self._private_variables: list[str] = plan["private_variables"]
+        os.environ.update(dict.fromkeys(self._private_variables, "/tmp"))
+        if tempfile := sys.modules.get("tempfile"):
+            tempfile.__dict__["tempdir"] = None
+        self._generators = [sys.modules[name] for name in _SEEDED if name in sys.modules]
+        # Each worker puts its own socket under this number.
+        os.dup2(0, _CHANNEL)
+        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, _CHANNEL)
+        self._channel = Channel(self._socket)
+        services.use(self._channel)
+        self._rehearse: Callable[[int, Channel], None] | None = None
+        if warm:
+            warmth = sys.modules[f"{__package__}.warmth"]
+            warmth.settle(self._channel)
+            self._rehearse = warmth.rehearse
 
-def _prepare_worker(plan: dict[str, Any], order: bytes, descriptors: list[int]) -> Script:
-    for descriptor, place in zip(descriptors, (_CHANNEL, 1, 2, _RULESET)):  # noqa: B905
-        os.dup2(descriptor, place, place < 3)
-    home = "/tmp"
-    if scratch := os.fsdecode(order[1:]):
-        os.chdir(f"{scratch}/work")
-        home = f"{scratch}/tmp"
-    steps.perform(plan["worker"])
-    for name in plan["private_variables"]:
-        os.environ[name] = home
-    if tempfile := sys.modules.get("tempfile"):
-        tempfile.__dict__["tempdir"] = None
-    # `random` reseeds itself after a fork.
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
+    def become(self, rehearsal: int, scratch: bytes, descriptors: memoryview) -> NoReturn:
+        try:
+            self._confine(scratch, descriptors)
+            if self._rehearse and rehearsal:
+                self._rehearse(rehearsal, self._channel)
+            Script(self._channel, self._payload_limit, self.confined).serve()
+        except BaseException as error:
+            startup.give_up(f"failed: {type(error).__name__}: {error}")
+        finally:
+            os._exit(70)
 
-    socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, _CHANNEL)
-    channel = Channel(socket)
-    services.use(channel)
-    own = os.getpid()
-    handles = [_WORKING_FOLDER, steps.open_own_pidfd()]
-    rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, b"".join(map(_INTEGER.pack, handles)))
-    socket.sendmsg([_INTEGER.pack(own)], [rights])
-    for handle in handles:
-        os.close(handle)
-    steps.install_filters(plan["worker_filters"])
-    if order[0] == _FORK_AND_REHEARSE:
-        # Copies now the pages that a run would otherwise fault in while its caller waits.
-        Script(channel, plan["payload_limit"], plan["confined"]).run(_REHEARSAL_RUN)
-    return Script(channel, plan["payload_limit"], plan["confined"])
+    def _confine(self, scratch: bytes, descriptors: memoryview) -> None:
+        for descriptor, place in zip(descriptors, (_CHANNEL, 1, 2, _RULESET)):  # noqa: B905
+            os.dup2(descriptor, place, place < 3)
+        if scratch:
+            os.chdir(scratch + b"/work")
+            for name in self._private_variables:
+                os.environ[name] = os.fsdecode(scratch + b"/tmp")
+        steps.perform(self._steps)
+        pidfd = steps.open_own_pidfd()
+        rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _PAIR.pack(_WORKING_FOLDER, pidfd))
+        self._socket.sendmsg([os.getpid().to_bytes(4, sys.byteorder)], [rights])
+        os.close(_WORKING_FOLDER)
+        os.close(pidfd)
+        steps.install_filters(self._filters)
+        for generator in self._generators:
+            generator.seed()

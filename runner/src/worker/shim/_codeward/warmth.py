@@ -1,0 +1,89 @@
+"""Making forks cheap and runs quick. Both cost mostly page faults: a worker copies each page of
+the template that it writes to, if only to count a reference."""
+
+from __future__ import annotations
+
+import _socket
+import gc
+import sys
+
+from .channel import ANSWER, Channel
+from .script import Script
+from .values import encode
+
+_PLAIN = """\
+def total(rows):
+    return sum(row["n"] * 2 for row in rows if row)
+rows = [{"n": n, "text": f"{n:3} {n / 2}"} for n in range(3)]
+print(end="")
+{"total": total(rows), "rows": sorted([1.5, len(rows)])}"""
+
+_WITH_TOOLS = """\
+rows = await tool(n=1, text="a")
+rows[0]["n"]"""
+
+_WITH_LIBRARIES = """\
+import asyncio, collections, datetime, json, math, re
+class Row:
+    def __init__(self, n): self.n = n
+try:
+    words = collections.Counter(re.findall("[a-z]+", json.dumps(json.loads('{"a": [1.5]}'))))
+    raise ValueError(f"{datetime.date(2000, 1, 1)} {math.sqrt(Row(2).n):.1f}")
+except ValueError:
+    rows = await asyncio.gather(tool(n=1, text="a"))
+words.most_common(1)"""
+
+_ANSWER = encode([{"n": 1, "text": "a", "share": 0.5}])
+_POOL_BYTES = 1 << 14
+_fillers: list[object] = []
+
+
+class _Rehearsal(Script):
+    is_rehearsal = True
+
+
+def _request(code: str, needs_loop: bool) -> bytes:
+    tools = {"tool": ["n"]} if "tool" in code else {}
+    return encode([code, [code.rfind("\n") + 1, len(code)], False, needs_loop, False, tools])
+
+
+# Each includes the ones before it; `Rehearsal` in `launcher.rs` counts them.
+_REQUESTS = [_request(_PLAIN, False), _request(_WITH_TOOLS, False), _request(_WITH_LIBRARIES, True)]
+
+
+def rehearse(programs: int, channel: Channel) -> None:
+    """Runs programs of our own, to fault in now what a run would while its caller waits."""
+    for request in _REQUESTS[programs - 1 : 0 : -1] if programs else ():
+        ours, theirs = _socket.socketpair()
+        Channel(theirs).send(ANSWER, 1, _ANSWER)
+        script = _Rehearsal(Channel(ours), 1 << 16, False)
+        script.run(request)
+        script.close_loop()
+        ours.close()
+        theirs.close()
+    if programs:
+        _Rehearsal(channel, 1 << 16, False).run(_REQUESTS[0])
+
+
+def settle(channel: Channel) -> None:
+    """Does in the template the writing that every worker would otherwise repeat."""
+    gc.collect()
+    gc.freeze()
+    # CPython rewrites bytecode and fills its caches over the first several calls.
+    for _ in range(16):
+        rehearse(len(_REQUESTS), channel)
+    sys.modules["linecache"].clearcache()
+    gc.collect()
+    _fill_holes()
+
+
+def _fill_holes() -> None:
+    """Takes the allocator's scattered free blocks, so that a worker's objects share few pages."""
+    for size in range(16, 513, 16):
+        in_a_row, last = 0, 0
+        for count in range(100_000):
+            filler = object() if size == 16 else count + 0.5 if size == 32 else bytes(size - 40)
+            _fillers.append(filler)
+            in_a_row, last = in_a_row + 1 if id(filler) - last == size else 0, id(filler)
+            if in_a_row * size > _POOL_BYTES * 3 // 4:
+                break
