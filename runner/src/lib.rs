@@ -40,6 +40,7 @@ mod engine;
 pub mod folders;
 pub mod json;
 pub mod mcp;
+mod memory;
 pub mod outcome;
 pub mod policy;
 pub mod reload;

@@ -1,5 +1,7 @@
 //! Bounds the runs that are under way and the runs that wait.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use tokio::sync::{Semaphore, SemaphorePermit, TryAcquireError};
 
 use super::request::RunError;
@@ -11,6 +13,7 @@ pub struct Admission {
     places: Semaphore,
     turns: Semaphore,
     busy: String,
+    arrivals: AtomicU64,
 }
 
 impl Admission {
@@ -19,6 +22,7 @@ impl Admission {
         Self {
             places: Semaphore::new(concurrent_runs + queued_runs),
             turns: Semaphore::new(concurrent_runs),
+            arrivals: AtomicU64::new(0),
             busy: format!(
                 "busy: concurrent_runs ({concurrent_runs}) and queued_runs ({queued_runs}) are \
                  used up; try again shortly"
@@ -28,6 +32,7 @@ impl Admission {
 
     /// A place in the queue, at once or not at all.
     pub fn enter(&self) -> Result<SemaphorePermit<'_>, RunError> {
+        self.arrivals.fetch_add(1, Relaxed);
         self.places.try_acquire().map_err(|refusal| match refusal {
             TryAcquireError::NoPermits => RunError::Busy(self.busy.clone()),
             TryAcquireError::Closed => draining(),
@@ -37,6 +42,11 @@ impl Admission {
     /// Waits, first come first served, until the run may go ahead.
     pub async fn turn(&self) -> SemaphorePermit<'_> {
         self.turns.acquire().await.expect("never closed")
+    }
+
+    /// How many have asked for a place so far.
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals.load(Relaxed)
     }
 
     /// Lets nobody else in.

@@ -171,6 +171,11 @@ impl Runner {
         let weak: Weak<Shared> = Arc::downgrade(&self.0);
         let (pool, guarded) = (self.0.pool.clone(), self.0.pool.clone());
         let (sessions, period) = (weak.clone(), self.0.sessions.sweep_period());
+        let idle = weak.clone();
+        let release = crate::memory::release_when_idle(move || {
+            let shared = idle.upgrade()?;
+            shared.work.is_empty().then(|| shared.admission.arrivals())
+        });
         let reloads = crate::reload::watch(
             self.config().clone(),
             self.policies(),
@@ -187,7 +192,7 @@ impl Runner {
             }
         };
         async move {
-            tokio::join!(reloads, expiry, pool.maintain());
+            tokio::join!(reloads, expiry, release, pool.maintain());
         }
     }
 }

@@ -40,7 +40,8 @@ impl Compiled {
             Some(restored) => restored,
             None => {
                 let restored = restore_any(&compile(bytes, entry)?);
-                release_freed_memory();
+                // The compiler's threads leave tens of megabytes in glibc's arenas.
+                crate::memory::release_freed();
                 restored?
             }
         };
@@ -100,15 +101,6 @@ fn compile(bytes: &[u8], entry: Option<cache::Entry>) -> Result<Vec<u8>> {
         tracing::warn!(%error, "cannot cache a compiled policy, so each start will compile it");
     }
     Ok(artifact)
-}
-
-/// The compiler's threads leave tens of megabytes in glibc's arenas.
-fn release_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `malloc_trim` has no preconditions and is thread-safe.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }
 
 fn restore_any(artifact: &[u8]) -> Result<(Lane, Component)> {
