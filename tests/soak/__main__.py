@@ -42,7 +42,7 @@ async def at_rest(server, ledger, accounts):
         ledger.hang_up()
         accounts.read(server.rotate_log())
         readings.append(server.holdings())
-        if not accounts.unrecorded() and readings[-4:].count(readings[-1]) == 4:
+        if not accounts.unrecorded() and readings[-10:].count(readings[-1]) == 10:
             break
     return readings[-1]
 
