@@ -1,4 +1,6 @@
 //! The runner's readers of hostile bytes, included by path so that fuzzing builds no Wasmtime.
+// The runner lints these modules, where much of what is public here is not.
+#![allow(clippy::all, dead_code)]
 
 #[path = "../../runner/src/analysis/mod.rs"]
 pub mod analysis;

@@ -43,7 +43,7 @@ def main() -> None:
     steps.install_filters(steps.prepare(plan["template_filters"]))
     forget_exit_handlers()
     workers = _Workers(plan, warm=bool(start["common"]))
-    # The hooks of the common modules only mend what other threads left, at a third of a fork's cost.
+    # The common modules' hooks only mend what other threads left, at a third of a fork's cost.
     needs_hooks = start["preload"] or _thread._count()
     # A collection in a worker then copies none of the template's pages.
     gc.freeze()
