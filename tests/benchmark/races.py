@@ -101,6 +101,7 @@ def payload(stage: Stage, pace: Pace) -> Results:
 def compute(stage: Stage, pace: Pace) -> Results:
     program = programs.COMPUTE
     samples = _everyone(stage, program) | {WARM: contenders.in_process(program)}
+    pace = Pace(2 * pace.rounds, pace.turn_seconds)  # A turn is one sample, and the bound is 5%.
     return _race("a compute loop", samples, program.answer, [(SYNC, WARM, 1.05)], pace)
 
 
