@@ -58,6 +58,8 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
         };
         let reported = reported.await;
         runner.drain().await;
+        // The process is about to end, which frees the policies' memory sooner.
+        std::mem::forget(runner);
         reported
     })
 }

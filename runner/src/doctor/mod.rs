@@ -91,7 +91,7 @@ async fn examine_workers(config: &Config, report: &mut Report) -> Result<()> {
 }
 
 async fn probe(pool: &std::sync::Arc<Pool>) -> Result<Probed> {
-    let mut worker = pool.lease().await?;
+    let mut worker = pool.lease(None).await?;
     let answer: Json = match worker.run_trusted(PROBE).await? {
         FromWorker::Done(Some(answer)) => answer,
         other => bail!("the probe failed: {other:?}"),

@@ -12,6 +12,7 @@ pub struct Admission {
     /// One for each run, whether it runs or waits.
     places: Semaphore,
     turns: Semaphore,
+    concurrent_runs: usize,
     busy: String,
     arrivals: AtomicU64,
 }
@@ -23,6 +24,7 @@ impl Admission {
             places: Semaphore::new(concurrent_runs + queued_runs),
             turns: Semaphore::new(concurrent_runs),
             arrivals: AtomicU64::new(0),
+            concurrent_runs,
             busy: format!(
                 "busy: concurrent_runs ({concurrent_runs}) and queued_runs ({queued_runs}) are \
                  used up; try again shortly"
@@ -47,6 +49,11 @@ impl Admission {
     /// How many have asked for a place so far.
     pub fn arrivals(&self) -> u64 {
         self.arrivals.load(Relaxed)
+    }
+
+    /// Whether only one run is under way.
+    pub fn is_alone(&self) -> bool {
+        self.turns.available_permits() + 1 >= self.concurrent_runs
     }
 
     /// Lets nobody else in.

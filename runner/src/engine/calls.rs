@@ -89,6 +89,11 @@ impl<'a> Calls<'a> {
         Ok(())
     }
 
+    /// Whether the code has made a call yet.
+    pub fn any(&self) -> bool {
+        !self.records.is_empty()
+    }
+
     /// The code has stopped waiting, as `asyncio.wait_for` makes it.
     pub fn abandon(&mut self, number: u32) {
         if let Some(index) = self.awaited.remove(&number) {

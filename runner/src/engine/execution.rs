@@ -24,6 +24,9 @@ use crate::worker::{Exit, FromWorker, ToWorker, Violation, Worker};
 
 /// Most runs end before this, and so need nobody to watch their pipes.
 const FIRST_LOOK: Duration = Duration::from_millis(1);
+/// Between tool calls a lone run polls for this long before it sleeps, since waking a sleeping core
+/// takes longer than most calls.
+const ALERT: Duration = Duration::from_micros(300);
 /// How often threads and scratch space are measured.
 const LOOK_PERIOD: Duration = Duration::from_millis(50);
 /// For a worker whose channel has closed to end by itself, and so tell why.
@@ -126,7 +129,12 @@ impl<'a> Execution<'a> {
         let mut look = pin!(sleep_until(self.deadline.min(Instant::now() + FIRST_LOOK)));
         let mut measuring: Option<BoxFuture<Option<String>>> = None;
         let mut looked = false;
+        let mut alert_until = None;
         loop {
+            let alert = self.calls.any() && job.shared.admission.is_alone() && {
+                let now = Instant::now();
+                now < *alert_until.get_or_insert(now + ALERT)
+            };
             let can_start = self.calls.can_start(self.worker);
             let reading = (looked || self.streaming) && self.passing_on.is_none();
             let backlog = self.worker.channel.backlog();
@@ -168,7 +176,12 @@ impl<'a> Execution<'a> {
                 open = stdout.read(&mut self.stdout.bytes), if reading && self.stdout.open => {
                     self.passing_on = Self::digest(&mut self.stdout, open, self.streaming, job).await;
                 }
+                () = tokio::task::yield_now(), if alert => {
+                    std::thread::yield_now();
+                    continue;
+                }
             }
+            alert_until = None;
         }
     }
 

@@ -17,8 +17,6 @@ use crate::outcome::{CodeError, Outcome, Status, Verdict};
 use crate::policy::{CallHistory, Decision, PolicySet, Ruling};
 use crate::worker::{Demand, Lease, Snapshot, Watched};
 
-/// Tidying waits this long, so that it does not take a core from the caller as the reply arrives.
-const TIDY_DELAY: Duration = Duration::from_millis(1);
 /// Spares can die while they wait. One that never got the code is simply passed over.
 const WORKER_ATTEMPTS: usize = 8;
 
@@ -150,7 +148,6 @@ impl Run<'_> {
         let kept = session.as_mut().and_then(|state| state.worker.take());
         let (mut worker, watched, before) = self.begin(case, program, kept).await?;
         log.started();
-        self.shared.pool.note(program);
         let mut own_calls = ruling.reviews_calls().then(CallHistory::default);
         let calls = match &mut session {
             Some(state) => {
@@ -199,12 +196,13 @@ impl Run<'_> {
         program: &Program,
         mut kept: Option<Lease>,
     ) -> Result<(Lease, Watched, Snapshot), RunError> {
-        let pool = &self.shared.pool;
+        let (pool, in_session) = (&self.shared.pool, self.request.session.is_some());
+        let alone = (!in_session).then_some(program);
         for _ in 0..WORKER_ATTEMPTS {
             let fresh = kept.is_none();
             let mut worker = match kept.take() {
                 Some(worker) => worker,
-                None => pool.lease().await.map_err(RunError::unavailable)?,
+                None => pool.lease(alone).await.map_err(RunError::unavailable)?,
             };
             let watched = Watched::new(worker.folder.clone(), pool.mounts());
             let before = if (fresh && !watched.has_mounts()) || watched.is_bare() {
@@ -214,7 +212,6 @@ impl Run<'_> {
                 let snapshot = tokio::task::spawn_blocking(move || watched.snapshot());
                 snapshot.await.expect("a snapshot does not panic")
             };
-            let in_session = self.request.session.is_some();
             let sent = worker.begin(program, &case.toolbox.parameters, in_session).await;
             if !fresh {
                 worker.process.pause(false);
@@ -266,11 +263,8 @@ fn tidy(shared: &Arc<Shared>, spent: Option<Lease>, policies: Arc<PolicySet>) {
     }
     let pool = shared.pool.clone();
     shared.work.spawn(async move {
-        if !pool.is_low() {
-            tokio::time::sleep(TIDY_DELAY).await;
-        }
+        policies.replenish();
         pool.refill();
         drop(spent);
-        policies.replenish();
     });
 }

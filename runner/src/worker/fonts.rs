@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::frame::FromWorker;
-use super::launcher::{Launcher, Rehearsal};
+use super::launcher::Launcher;
 use super::shim::{short_digest, write_whole};
+use super::warmth::Rehearsal;
 use crate::json::Json;
 
 /// Where the system keeps fonts.

@@ -10,11 +10,10 @@ use super::handle::Worker;
 use super::interpreter::Interpreter;
 #[cfg(target_os = "linux")]
 use super::linux;
-use super::pool::Demand;
 use super::scratch::ScratchRoot;
 use super::settings::Settings;
 use super::spawn::spawn;
-use crate::analysis::Program;
+use super::warmth::Rehearsal;
 use crate::config::Isolation;
 
 /// The confinement in force.
@@ -38,31 +37,6 @@ impl Confinement {
     }
 }
 
-/// What a new worker runs while it waits, to fault in the pages that its real run will need. Each
-/// includes the ones before it, and costs more.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(u8)]
-pub enum Rehearsal {
-    /// For a worker that is wanted at once.
-    None,
-    Plain,
-    Tools,
-    #[default]
-    Libraries,
-}
-
-impl Rehearsal {
-    /// The one that is most like `program`.
-    pub fn like(program: &Program) -> Self {
-        let has = |kind| program.facts.iter().any(|fact| fact.kind == kind);
-        match () {
-            () if program.needs_event_loop || has("import") => Self::Libraries,
-            () if has("tool") => Self::Tools,
-            () => Self::Plain,
-        }
-    }
-}
-
 /// A source of workers.
 pub struct Launcher {
     pub settings: Arc<Settings>,
@@ -79,16 +53,16 @@ enum Way {
 }
 
 impl Launcher {
-    pub async fn start(settings: Settings, demand: Demand) -> Result<Self> {
-        let settings = Arc::new(settings);
+    /// A template imports the modules in `common` after `preload`.
+    pub async fn start(settings: Arc<Settings>, common: Vec<&'static str>) -> Result<Self> {
         let unconfined = settings.config.isolation == Isolation::Process;
         #[cfg(target_os = "linux")]
         if !unconfined || linux::can_fork() {
             let (forker, interpreter, confinement) =
-                linux::Forker::start(&settings, demand).await?;
+                linux::Forker::start(&settings, &common).await?;
             return Ok(Self { settings, interpreter, confinement, way: Way::Fork(forker) });
         }
-        let _ = demand;
+        let _ = common;
         anyhow::ensure!(
             unconfined,
             "only Linux can confine code; to run it unconfined, set isolation = \"process\""

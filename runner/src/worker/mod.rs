@@ -18,9 +18,11 @@ mod reactor;
 mod scratch;
 mod settings;
 mod shim;
+mod spares;
 mod spawn;
 mod trail;
 mod walk;
+mod warmth;
 
 pub(crate) use capture::{Snapshot, Watched};
 pub(crate) use environment::variable_names;

@@ -1,25 +1,27 @@
-//! Keeps workers ready ahead of demand, and disposes of used ones away from any reply.
+//! Hands out workers that have never run code, and disposes of used ones away from any reply.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::TaskTracker;
 
 use super::frame::Service;
 use super::handle::Worker;
 use super::interpreter::Interpreter;
-use super::launcher::{Confinement, Launcher, Rehearsal};
+use super::launcher::{Confinement, Launcher};
 use super::mounts::Mounts;
 use super::settings::Settings;
+use super::spares::Spares;
+use super::warmth::{HEAVY, LIGHT, Rehearsal, is_light};
 use super::{fonts, scratch};
 use crate::analysis::Program;
 use crate::config::Config;
 use crate::json::Json;
-use crate::telemetry::{Counted, metrics};
 
+/// For each template.
 const SPARES: usize = 4;
 
 /// What to prepare for.
@@ -31,15 +33,11 @@ pub enum Demand {
     Steady,
 }
 
-type Spare = AbortOnDropHandle<Result<(Worker, Counted)>>;
-
-/// Hands out workers that have never run code.
+/// See the module.
 pub struct Pool {
-    launcher: Arc<Launcher>,
-    /// Oldest first; the last ones may still be starting.
-    spares: Mutex<VecDeque<Spare>>,
-    wanted: usize,
-    recent: Mutex<[Rehearsal; 8]>,
+    full: Spares,
+    /// From a smaller template, for code that needs no more. Absent if anything is preloaded.
+    light: Option<Spares>,
     disposals: TaskTracker,
     runtime: Handle,
     fonts: OnceCell<Json>,
@@ -50,90 +48,57 @@ impl Pool {
     pub async fn start(config: &Config, demand: Demand) -> Result<Arc<Self>> {
         let disposals = TaskTracker::new();
         disposals.spawn_blocking(scratch::sweep);
-        let launcher = Arc::new(Launcher::start(Settings::resolve(config).await?, demand).await?);
-        let first = launcher.launch(Rehearsal::default()).await?;
-        let first = AbortOnDropHandle::new(tokio::spawn(async { Ok(counted(first)) }));
-        let wanted = if demand == Demand::Once { 0 } else { SPARES };
-        let spares = Mutex::new([first].into());
+        let settings = Arc::new(Settings::resolve(config).await?);
+        let start = async |common, wanted| {
+            Spares::start(Launcher::start(settings.clone(), common).await?, wanted).await
+        };
+        let (full, light) = if demand == Demand::Once {
+            (start(Vec::new(), 0).await?, None)
+        } else {
+            let wants_light = cfg!(target_os = "linux") && config.preload.is_empty();
+            let light = OptionFuture::from(wants_light.then(|| start(LIGHT.into(), SPARES)));
+            let (full, light) = tokio::join!(start([LIGHT, HEAVY].concat(), SPARES), light);
+            // The model is told of one tier, and of its paths.
+            let full = full?;
+            let tier = full.launcher.confinement.tier;
+            (full, light.transpose()?.filter(|light| light.launcher.confinement.tier == tier))
+        };
         let (runtime, fonts) = (Handle::current(), OnceCell::new());
-        let pool = Arc::new(Self {
-            launcher,
-            spares,
-            wanted,
-            recent: Mutex::default(),
-            disposals,
-            runtime,
-            fonts,
-        });
-        pool.refill_with(Rehearsal::default());
-        Ok(pool)
+        Ok(Arc::new(Self { full, light, disposals, runtime, fonts }))
     }
 
     pub fn interpreter(&self) -> &Interpreter {
-        &self.launcher.interpreter
+        &self.full.launcher.interpreter
     }
 
     pub fn confinement(&self) -> &Confinement {
-        &self.launcher.confinement
+        &self.full.launcher.confinement
     }
 
     pub fn mounts(&self) -> &Mounts {
-        &self.launcher.settings.mounts
+        &self.full.launcher.settings.mounts
     }
 
     pub fn is_ready(&self) -> bool {
-        self.launcher.is_ready()
+        self.all().all(|spares| spares.launcher.is_ready())
     }
 
-    /// The oldest spare, or else a new worker.
-    pub async fn lease(self: &Arc<Self>) -> Result<Lease> {
-        Ok(Lease { worker: Some(self.take().await?), pool: self.clone() })
-    }
-
-    async fn take(&self) -> Result<Worker> {
-        let spare = self.spares().pop_front();
-        if let Some(spare) = spare {
-            if !spare.is_finished() {
-                // Demand is ahead of supply, so there is no quiet moment to wait for.
-                self.refill_with(Rehearsal::None);
-            }
-            if let Ok(Ok((worker, _))) = spare.await {
-                return Ok(worker);
-            }
-        }
-        self.launcher.launch(Rehearsal::None).await.context("no worker could be started")
+    /// A worker for `program` alone, or else for any code.
+    pub async fn lease(self: &Arc<Self>, program: Option<&Program>) -> Result<Lease> {
+        let light = self.light.as_ref().filter(|_| program.is_some_and(is_light));
+        let spares = light.unwrap_or(&self.full);
+        let worker = spares.take(program.map(Rehearsal::like).unwrap_or_default()).await?;
+        Ok(Lease { worker: Some(worker), pool: self.clone() })
     }
 
     /// Starts workers in place of those taken.
     pub fn refill(&self) {
-        let recent = *self.recent.lock().expect("not poisoned");
-        let fullest = recent.into_iter().max().unwrap_or_default();
-        self.refill_with(if self.is_low() { Rehearsal::None } else { fullest });
-    }
-
-    /// Notes what kind of code is being run, so that spares prepare for more of it.
-    pub fn note(&self, program: &Program) {
-        let mut recent = self.recent.lock().expect("not poisoned");
-        recent.rotate_right(1);
-        recent[0] = Rehearsal::like(program);
-    }
-
-    /// Whether the next run would have to wait for a worker.
-    pub fn is_low(&self) -> bool {
-        self.spares().len() <= self.wanted / 2
-    }
-
-    fn dispose(&self, worker: Worker) {
-        self.disposals.spawn_on(worker.destroy(), &self.runtime);
+        self.all().for_each(Spares::refill);
     }
 
     /// Replaces the spares whenever they die with their template. Never returns.
     pub async fn maintain(&self) {
-        loop {
-            self.launcher.lost().await;
-            self.spares().clear();
-            self.refill();
-        }
+        join_all(self.all().map(Spares::maintain)).await;
     }
 
     /// Answers a worker's request, as JSON.
@@ -144,7 +109,7 @@ impl Pool {
     ) -> impl Future<Output = Json> + use<> {
         let error = match service {
             Service::Fonts => None,
-            metadata => Some(self.launcher.change_metadata(worker, metadata)),
+            metadata => Some(self.full.launcher.change_metadata(worker, metadata)),
         };
         let pool = self.clone();
         async move {
@@ -158,19 +123,12 @@ impl Pool {
 
     /// Ends every process, and waits until they and their files are gone.
     pub async fn stop(&self) {
-        let spares = std::mem::take(&mut *self.spares());
-        for spare in spares {
-            spare.abort();
-            if let Ok(Ok((worker, _))) = spare.await {
-                self.dispose(worker);
-            }
-        }
         self.disposals.close();
-        tokio::join!(self.launcher.stop(), self.disposals.wait());
+        tokio::join!(join_all(self.all().map(Spares::stop)), self.disposals.wait());
     }
 
     async fn font_list(self: Arc<Self>) -> Json {
-        match self.fonts.get_or_try_init(|| fonts::list(&self.launcher)).await {
+        match self.fonts.get_or_try_init(|| fonts::list(&self.full.launcher)).await {
             Ok(list) => list.clone(),
             Err(error) => {
                 tracing::debug!("matplotlib's font list could not be built: {error:#}");
@@ -179,22 +137,9 @@ impl Pool {
         }
     }
 
-    fn refill_with(&self, rehearsal: Rehearsal) {
-        let mut spares = self.spares();
-        while spares.len() < self.wanted && !self.disposals.is_closed() {
-            let launcher = self.launcher.clone();
-            let launch = tokio::spawn(async move { launcher.launch(rehearsal).await.map(counted) });
-            spares.push_back(AbortOnDropHandle::new(launch));
-        }
+    fn all(&self) -> impl Iterator<Item = &Spares> {
+        [&self.full].into_iter().chain(&self.light)
     }
-
-    fn spares(&self) -> MutexGuard<'_, VecDeque<Spare>> {
-        self.spares.lock().expect("not poisoned")
-    }
-}
-
-fn counted(worker: Worker) -> (Worker, Counted) {
-    (worker, metrics().spare_worker())
 }
 
 /// A worker in use. Dropping it destroys the worker in the background.
@@ -220,7 +165,7 @@ impl std::ops::DerefMut for Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(worker) = self.worker.take() {
-            self.pool.dispose(worker);
+            self.pool.disposals.spawn_on(worker.destroy(), &self.pool.runtime);
         }
     }
 }

@@ -17,11 +17,11 @@ use crate::config::Isolation;
 use crate::worker::channel::{Channel, Socket};
 use crate::worker::handle::Worker;
 use crate::worker::interpreter::Interpreter;
-use crate::worker::launcher::{Confinement, Rehearsal};
+use crate::worker::launcher::Confinement;
 use crate::worker::pipe::Pipe;
-use crate::worker::pool::Demand;
 use crate::worker::scratch::ScratchRoot;
 use crate::worker::settings::Settings;
+use crate::worker::warmth::Rehearsal;
 
 /// How long a run waits for a worker, a template's replacement included.
 const FORK_PATIENCE: Duration = Duration::from_secs(30);
@@ -50,17 +50,17 @@ pub struct Forker {
 impl Forker {
     pub async fn start(
         settings: &Arc<Settings>,
-        demand: Demand,
+        common: &[&'static str],
     ) -> Result<(Arc<Self>, Interpreter, Confinement)> {
         let Started { template, child, interpreter, confinement } =
-            first_template(settings, demand).await?;
+            first_template(settings, common).await?;
         let scratch = (!confinement.has_private_root()).then(ScratchRoot::create).transpose()?;
         let (publish, current) = watch::channel(Some(template));
         let stopping = CancellationToken::new();
         let keeper = Keeper {
             settings: settings.clone(),
             confinement: confinement.clone(),
-            demand,
+            common: common.to_vec(),
             publish,
         };
         tokio::spawn(keeper.run(child, stopping.clone()));
@@ -143,7 +143,7 @@ impl Forker {
 }
 
 /// Settles the tier. Nothing but `kernel` ever gets less than the most that it names.
-async fn first_template(settings: &Settings, demand: Demand) -> Result<Started> {
+async fn first_template(settings: &Settings, common: &[&'static str]) -> Result<Started> {
     let tier = settings.config.isolation;
     let mut wanted = Confinement { tier, ..Confinement::NONE };
     if tier != Isolation::Process {
@@ -154,12 +154,12 @@ async fn first_template(settings: &Settings, demand: Demand) -> Result<Started> 
             "the system calls pidfd_open and close_range are not allowed here"
         );
     }
-    match Template::start(settings, wanted.clone(), demand).await.map_err(anyhow::Error::downcast) {
+    match Template::start(settings, wanted.clone(), common).await.map_err(anyhow::Error::downcast) {
         Ok(started) => Ok(started),
         Err(Ok(NoNamespaces(cause))) if tier == Isolation::Kernel => {
             let namespaces_refused = Some(cause);
             let without = Confinement { tier: Isolation::Landlock, namespaces_refused, ..wanted };
-            Template::start(settings, without, demand).await
+            Template::start(settings, without, common).await
         }
         Err(Ok(cause)) => bail!(
             "user namespaces are not available ({cause}); allow them, or set isolation = \"kernel\""
@@ -172,7 +172,7 @@ async fn first_template(settings: &Settings, demand: Demand) -> Result<Started> 
 struct Keeper {
     settings: Arc<Settings>,
     confinement: Confinement,
-    demand: Demand,
+    common: Vec<&'static str>,
     publish: watch::Sender<Current>,
 }
 
@@ -210,7 +210,7 @@ impl Keeper {
         loop {
             tokio::time::sleep(*back_off).await;
             *back_off = (*back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
-            match Template::start(&self.settings, self.confinement.clone(), self.demand).await {
+            match Template::start(&self.settings, self.confinement.clone(), &self.common).await {
                 Ok(started) => return started,
                 Err(error) => tracing::error!("the template cannot be replaced: {error:#}"),
             }

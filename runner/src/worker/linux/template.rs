@@ -25,34 +25,13 @@ use super::steps::{FIRST_FREE, Steps};
 use crate::config::Isolation;
 use crate::worker::handle::Exit;
 use crate::worker::interpreter::Interpreter;
-use crate::worker::launcher::{Confinement, Rehearsal};
+use crate::worker::launcher::Confinement;
 use crate::worker::pipe::Pipe;
-use crate::worker::pool::Demand;
 use crate::worker::reactor::{Registered, register};
 use crate::worker::settings::{START_PATIENCE, Settings};
+use crate::worker::warmth::Rehearsal;
 
 const PACKET_BYTES: usize = 1 << 16;
-
-/// Standard modules that most programs want. Each also makes every fork a little slower.
-const COMMON: &[&str] = &[
-    "asyncio",
-    "collections",
-    "csv",
-    "dataclasses",
-    "datetime",
-    "functools",
-    "itertools",
-    "json",
-    "linecache",
-    "math",
-    "pathlib",
-    "random",
-    "re",
-    "string",
-    "traceback",
-    "typing",
-    "warnings",
-];
 
 /// Namespaces were the trouble, so the tier below may work.
 #[derive(Debug, thiserror::Error)]
@@ -81,7 +60,7 @@ impl Template {
     pub async fn start(
         settings: &Settings,
         confinement: Confinement,
-        demand: Demand,
+        common: &[&'static str],
     ) -> Result<Started> {
         let (ours, theirs) = net::socketpair(
             AddressFamily::UNIX,
@@ -106,7 +85,7 @@ impl Template {
             rules: None,
         };
         let mut in_namespace_steps = false;
-        let briefing = template.brief(settings, confinement, demand, &mut in_namespace_steps);
+        let briefing = template.brief(settings, confinement, common, &mut in_namespace_steps);
         match tokio::time::timeout(START_PATIENCE, briefing).await {
             Ok(Ok((interpreter, confinement))) => {
                 said.detach();
@@ -129,7 +108,7 @@ impl Template {
         &mut self,
         settings: &Settings,
         mut confinement: Confinement,
-        demand: Demand,
+        common: &[&'static str],
         in_namespace_steps: &mut bool,
     ) -> Result<(Interpreter, Confinement)> {
         let may_do_without = confinement.tier == Isolation::Kernel;
@@ -142,7 +121,7 @@ impl Template {
             "namespaces": if namespaces { root::enter() } else { Steps::default() },
             "init": init,
             "preload": settings.config.preload,
-            "common": if demand == Demand::Steady { COMMON } else { &[] },
+            "common": common,
             "confined": confinement.landlock_abi.is_some(),
         });
         self.send_message(&start).await?;

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import _socket
 import _thread
+import os
+import select
 import sys
 from _struct import Struct
+from time import monotonic
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
+    from collections.abc import Callable
+    from typing import Any
 
     Frame = tuple[int, bytes]
 
@@ -19,6 +24,7 @@ CALL, ABANDON, SERVICE, DONE, FAILED, EXCEEDED = b"CXSDFL"
 
 _HEADER = Struct("<BII")
 _CHUNK = 1 << 16
+_ALERT_SECONDS = 0.0003
 
 
 class Channel:
@@ -31,6 +37,11 @@ class Channel:
         self._waiting: dict[int, list[Frame] | Future[Frame]] = {}
         self._watcher: AbstractEventLoop | None = None
         self._has_reader_thread = False
+        self._poll: Callable[[int], object] | None = None
+        if sys.platform == "linux":
+            poller = select.poll()
+            poller.register(socket, select.POLLIN)
+            self._poll = poller.poll
 
     def send(self, kind: int, number: int, payload: bytes) -> None:
         with self._writing:
@@ -45,6 +56,7 @@ class Channel:
         box: list[Frame] = []
         self._waiting[number] = box
         self.send(kind, number, payload)
+        self._stay_alert(number)
         return self._wait(box)
 
     async def ask_on(self, loop: AbstractEventLoop, kind: int, payload: bytes) -> Frame:
@@ -55,6 +67,10 @@ class Channel:
         self._waiting[number] = future
         self.send(kind, number, payload)
         try:
+            idle: Any = loop
+            # A quick answer then costs no turn of the loop, and delays nothing else on it.
+            if not getattr(idle, "_ready", True) and not idle._scheduled:
+                self._stay_alert(number)
             return await future
         finally:
             if self._waiting.pop(number, None) is not None:
@@ -64,6 +80,19 @@ class Channel:
         """The runner answers no call of a run that has ended."""
         for number in list(self._waiting):
             self._deliver(number, (REFUSAL, payload))
+
+    def _stay_alert(self, number: int) -> None:
+        """Polls briefly for an answer, since waking a sleeping core takes longer than most calls."""
+        if self._poll is None or not self._reading.acquire(False):
+            return
+        try:
+            until = monotonic() + _ALERT_SECONDS
+            while number in self._waiting and monotonic() < until:
+                os.sched_yield()
+                if self._poll(0):
+                    self._read(0)
+        finally:
+            self._reading.release()
 
     def _wait(self, box: list[Frame]) -> Frame:
         while not box:
@@ -117,7 +146,7 @@ class Channel:
         while size:
             parts.append(self._socket.recv(size, _socket.MSG_WAITALL))
             if not parts[-1]:
-                sys.modules["os"]._exit(1)
+                os._exit(1)
             size -= len(parts[-1])
         return b"".join(parts)
 

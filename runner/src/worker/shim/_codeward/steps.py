@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import sys
+from _struct import pack
 
 from .startup import give_up
 
@@ -18,15 +18,23 @@ if TYPE_CHECKING:
 _OWN_PID = (0x7A7A7A7A).to_bytes(4, sys.byteorder)
 
 # `os.pidfd_open` is missing from builds for older systems. The number is the same everywhere.
-_PIDFD_OPEN = ctypes.c_long(434)
+_PIDFD_OPEN = 434
 
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
-# Keeps the interpreter's lock, and skips `os.fork`'s hooks.
-bare_fork = ctypes.PyDLL(None).fork
+# Importing `ctypes` itself would add a tenth to the interpreter's start.
+_ctypes: Any = __import__("_ctypes")
+_Long: Any = type("_Long", (_ctypes._SimpleCData,), {"_type_": "l"})
+_Pointer: Any = type("_Pointer", (_ctypes._SimpleCData,), {"_type_": "z"})
+_Int: Any = type("_Int", (_ctypes._SimpleCData,), {"_type_": "i"})
 
 
-class _Filter(ctypes.Structure):
-    _fields_ = (("length", ctypes.c_ushort), ("code", ctypes.c_char_p))
+def _c_function(name: str, returns: object, flags: int) -> Any:
+    attributes = {"_restype_": returns, "_flags_": _ctypes.FUNCFLAG_CDECL | flags}
+    return type(name, (_ctypes.CFuncPtr,), attributes)(_ctypes.dlsym(_ctypes.dlopen(None), name))
+
+
+_syscall = _c_function("syscall", _Long, _ctypes.FUNCFLAG_USE_ERRNO)
+# Keeps the interpreter's lock, and skips the hooks of `os.fork`.
+bare_fork = _c_function("fork", _Int, _ctypes.FUNCFLAG_PYTHONAPI)
 
 
 def prepare(listed: list[Any]) -> list[Step]:
@@ -35,14 +43,14 @@ def prepare(listed: list[Any]) -> list[Step]:
 
 
 def _argument(value: int | str) -> object:
-    return ctypes.c_long(value) if isinstance(value, int) else bytes.fromhex(value)
+    return _Long(value) if isinstance(value, int) else bytes.fromhex(value)
 
 
 def attempt(steps: list[Step]) -> tuple[int, str] | None:
     """The index of the first step that fails, and why."""
     for index, (purpose, arguments) in enumerate(steps):
         if _syscall(*arguments) < 0:
-            return index, f"cannot {purpose}: {os.strerror(ctypes.get_errno())}"
+            return index, f"cannot {purpose}: {os.strerror(_ctypes.get_errno())}"
     return None
 
 
@@ -56,8 +64,9 @@ def install_filters(steps: list[Step]) -> None:
     for purpose, arguments in steps:
         code: Any = arguments[-1]
         code = code.replace(_OWN_PID, os.getpid().to_bytes(4, sys.byteorder))
-        perform([(purpose, (*arguments[:-1], ctypes.byref(_Filter(len(code) // 8, code))))])
+        program = pack("H0P", len(code) // 8) + bytes(_Pointer(code))
+        perform([(purpose, (*arguments[:-1], program))])
 
 
 def open_own_pidfd() -> int:
-    return int(_syscall(_PIDFD_OPEN, os.getpid(), 0))
+    return int(_syscall(_Long(_PIDFD_OPEN), os.getpid(), 0))

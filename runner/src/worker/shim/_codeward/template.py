@@ -166,8 +166,11 @@ class _Workers:
     def become(self, rehearsal: int, scratch: bytes, descriptors: memoryview) -> NoReturn:
         try:
             self._confine(scratch, descriptors)
+            for generator in self._generators:
+                generator.seed()
             if self._rehearse and rehearsal:
                 self._rehearse(rehearsal, self._channel)
+            self._hand_over()
             Script(self._channel, self._payload_limit, self.confined).serve()
         except BaseException as error:
             startup.give_up(f"failed: {type(error).__name__}: {error}")
@@ -182,11 +185,12 @@ class _Workers:
             for name in self._private_variables:
                 os.environ[name] = os.fsdecode(scratch + b"/tmp")
         steps.perform(self._steps)
+
+    def _hand_over(self) -> None:
+        """Tells the runner that this worker is ready, and then closes the calls that did that."""
         pidfd = steps.open_own_pidfd()
         rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _PAIR.pack(_WORKING_FOLDER, pidfd))
         self._socket.sendmsg([os.getpid().to_bytes(4, sys.byteorder)], [rights])
         os.close(_WORKING_FOLDER)
         os.close(pidfd)
         steps.install_filters(self._filters)
-        for generator in self._generators:
-            generator.seed()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _json
+import gc
 import sys
 
 TYPE_CHECKING = False
@@ -69,7 +70,15 @@ def _with_any_integer(work: Callable[[Any, int], Any], value: object) -> Any:
 
 
 def decode(payload: bytes) -> Any:
-    return _with_any_integer(_scan, payload.decode())[0]
+    # Nothing that is made here is garbage, so collecting on the way would be all waste.
+    pause = len(payload) > 1 << 14 and gc.isenabled()
+    if pause:
+        gc.disable()
+    try:
+        return _with_any_integer(_scan, payload.decode())[0]
+    finally:
+        if pause:
+            gc.enable()
 
 
 def encode(value: object) -> bytes:

@@ -23,15 +23,19 @@ rows = await tool(n=1, text="a")
 rows[0]["n"]"""
 
 _WITH_LIBRARIES = """\
-import asyncio, collections, datetime, json, math, re
+import collections, json, math, re
 class Row:
     def __init__(self, n): self.n = n
 try:
     words = collections.Counter(re.findall("[a-z]+", json.dumps(json.loads('{"a": [1.5]}'))))
-    raise ValueError(f"{datetime.date(2000, 1, 1)} {math.sqrt(Row(2).n):.1f}")
+    raise ValueError(f"{math.sqrt(Row(2).n):.1f}")
 except ValueError:
-    rows = await asyncio.gather(tool(n=1, text="a"))
+    pass
 words.most_common(1)"""
+
+_WITH_LOOP = """\
+import asyncio
+await asyncio.gather(tool(n=1, text="a"))"""
 
 _ANSWER = encode([{"n": 1, "text": "a", "share": 0.5}])
 _POOL_BYTES = 1 << 14
@@ -47,13 +51,17 @@ def _request(code: str, needs_loop: bool) -> bytes:
     return encode([code, [code.rfind("\n") + 1, len(code)], False, needs_loop, False, tools])
 
 
-# Each includes the ones before it; `Rehearsal` in `launcher.rs` counts them.
-_REQUESTS = [_request(_PLAIN, False), _request(_WITH_TOOLS, False), _request(_WITH_LIBRARIES, True)]
+_PLAIN_REQUEST = _request(_PLAIN, False)
+# What each `Rehearsal` of `warmth.rs` runs besides.
+_REQUESTS: list[list[bytes]] = [[], [], [_request(_WITH_TOOLS, False)]]
+_REQUESTS.append([_request(_WITH_LIBRARIES, False), *_REQUESTS[-1]])
+if "asyncio" in sys.modules:
+    _REQUESTS[-1].append(_request(_WITH_LOOP, True))
 
 
-def rehearse(programs: int, channel: Channel) -> None:
+def rehearse(rehearsal: int, channel: Channel) -> None:
     """Runs programs of our own, to fault in now what a run would while its caller waits."""
-    for request in _REQUESTS[programs - 1 : 0 : -1] if programs else ():
+    for request in _REQUESTS[rehearsal]:
         ours, theirs = _socket.socketpair()
         Channel(theirs).send(ANSWER, 1, _ANSWER)
         script = _Rehearsal(Channel(ours), 1 << 16, False)
@@ -61,8 +69,7 @@ def rehearse(programs: int, channel: Channel) -> None:
         script.close_loop()
         ours.close()
         theirs.close()
-    if programs:
-        _Rehearsal(channel, 1 << 16, False).run(_REQUESTS[0])
+    _Rehearsal(channel, 1 << 16, False).run(_PLAIN_REQUEST)
 
 
 def settle(channel: Channel) -> None:
@@ -71,7 +78,7 @@ def settle(channel: Channel) -> None:
     gc.freeze()
     # CPython rewrites bytecode and fills its caches over the first several calls.
     for _ in range(16):
-        rehearse(len(_REQUESTS), channel)
+        rehearse(len(_REQUESTS) - 1, channel)
     sys.modules["linecache"].clearcache()
     gc.collect()
     _fill_holes()

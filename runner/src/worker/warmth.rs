@@ -1,0 +1,53 @@
+//! What is imported and run ahead of demand. The shim's `warmth.py` is the other half.
+
+use crate::analysis::Program;
+
+/// Standard modules that cost a fork little. The shim reports errors with `traceback`.
+pub const LIGHT: &[&str] = &[
+    "collections",
+    "functools",
+    "itertools",
+    "json",
+    "linecache",
+    "math",
+    "re",
+    "time",
+    "traceback",
+    "warnings",
+];
+
+/// With these as well, a template is twice the size, and a fork costs twice as much.
+pub const HEAVY: &[&str] =
+    &["asyncio", "csv", "dataclasses", "datetime", "pathlib", "random", "string", "typing"];
+
+/// Whether a template with only the [`LIGHT`] modules has all that the code imports.
+pub fn is_light(program: &Program) -> bool {
+    let loaded = |name: &str| LIGHT.contains(&name) || ["os", "os.path", "sys"].contains(&name);
+    !program.needs_event_loop
+        && program.facts.iter().all(|fact| fact.kind != "import" || loaded(&fact.name))
+}
+
+/// What a new worker runs while it waits, to fault in the pages that its real run will need. Each
+/// includes the ones before it, and costs more.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
+pub enum Rehearsal {
+    /// For a worker that is wanted at once.
+    None,
+    Plain,
+    Tools,
+    #[default]
+    Libraries,
+}
+
+impl Rehearsal {
+    /// The one that is most like `program`.
+    pub fn like(program: &Program) -> Self {
+        let has = |kind| program.facts.iter().any(|fact| fact.kind == kind);
+        match () {
+            () if program.needs_event_loop || has("import") => Self::Libraries,
+            () if has("tool") => Self::Tools,
+            () => Self::Plain,
+        }
+    }
+}
