@@ -97,7 +97,8 @@ def test_a_dead_template_is_replaced(serve, tier):
         client.execute("x = 1", session=session)
         run = client.start("execute", code="print(end='.')\nwhile True: pass", stream=True)
         client.receive()
-        os.kill(children(client.process.pid)[0], signal.SIGKILL)
+        for template in children(client.process.pid):
+            os.kill(template, signal.SIGKILL)
         assert client.wait(run)["error"]["type"] == "WorkerCrash"
         wait_until(lambda: client.execute("1").get("result") == 1)
         assert client.execute("x", session=session)["session_lost"]

@@ -43,7 +43,7 @@ class Script:
         sys.argv[:] = ["script.py"]
         sys.modules["__main__"] = type(sys)("__main__")
         self._globals = sys.modules["__main__"].__dict__
-        self._globals.update(__builtins__=builtins, __file__=os.path.abspath("script.py"))
+        self._globals.update(__builtins__=builtins, __file__=f"{os.getcwd()}{os.sep}script.py")
         self._tools = Tools(channel, payload_limit, self._globals)
         builtins.__dict__["ToolError"] = ToolError
 
@@ -62,7 +62,7 @@ class Script:
         self._tools.declare(tools)
         earlier = _ABSENT if assigns_result else self._globals.get("result", _ABSENT)
         try:
-            self._provide(source, file, tools)
+            self._provide(source, file, bool(tools), in_session)
             ending = self._result(self._execute(_compile(source, last, file), needs_loop), earlier)
         except BaseException as error:
             ending = self._raised(error, source, file, earlier, in_session)
@@ -80,13 +80,15 @@ class Script:
             # As if none had been set, so that `get_event_loop` behaves as in a new interpreter.
             sys.modules["asyncio.events"]._event_loop_policy = None  # type: ignore[attr-defined]
 
-    def _provide(self, source: str, file: str, tools: dict[str, list[str]]) -> None:
+    def _provide(self, source: str, file: str, has_tools: bool, in_session: bool) -> None:
         """Sets up what this code may use, and no more: imports are most of a cold start."""
-        if tools or "call_tool" in source:
+        if has_tools or "call_tool" in source:
             report_forgotten_awaits()
         if "asyncio" in source and "asyncio" not in self._globals:
             self._globals["asyncio"] = __import__("asyncio")
-        if "linecache" in sys.modules or any(word in source for word in _SHOWS_SOURCE):
+        # Only a library can show source before the code ends, unless a later piece does.
+        may_show = in_session or "import" in source or "asyncio" in source
+        if may_show and ("linecache" in sys.modules or any(w in source for w in _SHOWS_SOURCE)):
             _remember(source, file)
 
     def _execute(self, parts: list[CodeType], needs_loop: bool) -> object:
