@@ -82,7 +82,7 @@ class Channel:
             self._deliver(number, (REFUSAL, payload))
 
     def _stay_alert(self, number: int) -> None:
-        """Polls briefly for an answer, since waking a sleeping core takes longer than most calls."""
+        """Polls briefly, since waking a sleeping core takes longer than most calls."""
         if self._poll is None or not self._reading.acquire(False):
             return
         try:
