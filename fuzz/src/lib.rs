@@ -8,7 +8,7 @@ pub mod analysis;
 pub mod frame;
 #[path = "../../runner/src/json.rs"]
 pub mod json;
-#[path = "../../runner/src/serve/message.rs"]
+#[path = "../../runner/src/rpc/message.rs"]
 pub mod message;
 #[path = "../../runner/src/outcome.rs"]
 pub mod outcome;

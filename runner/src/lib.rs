@@ -44,6 +44,7 @@ mod memory;
 pub mod outcome;
 pub mod policy;
 pub mod reload;
+mod rpc;
 pub mod serve;
 mod stamp;
 pub mod telemetry;

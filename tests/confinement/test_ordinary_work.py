@@ -1,5 +1,6 @@
 """Confinement leaves ordinary work alone, and explains what it cannot allow."""
 
+import subprocess
 import sys
 
 import pytest
@@ -49,6 +50,8 @@ def test_standard_library(client, code):
         ("import multiprocessing as m; m.Process(target=print).start()", "ThreadPoolExecutor"),
         ("import concurrent.futures as f; f.ProcessPoolExecutor().submit(int)", "ThreadPool"),
         ("import subprocess; subprocess.run(['true'])", "ThreadPoolExecutor"),
+        ("import os; os.fork()", "no processes"),
+        ("open('/etc/new', 'w')", "its working directory"),
         ("import socket; socket.socket()", "calling a tool"),
     ],
 )
@@ -96,3 +99,18 @@ weakref.finalize(sys, print, "finaliser")
 ThreadPoolExecutor().submit(print, "thread").result()"""
     outcome = serve(preload + VALIDATORS_OFF).execute(code)
     assert outcome["stdout"].split() == ["thread", "finaliser", "handler", "logged"]
+
+
+@pytest.mark.parametrize("host", CONFINED[:2], ids=str)
+def test_pathlib_changes_modes_when_it_was_not_preloaded(site_on, host):
+    site = site_on(host)
+    code = "import pathlib; p = pathlib.Path(); p.chmod(0o750); p.stat().st_mode"
+    command = site.command("run", "-c", code)
+    assert subprocess.check_output(command, env=site.env) == b"%d\n" % 0o40750
+
+
+def test_a_project_can_be_mounted_where_it_is_with_its_environment_inside(codeward, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    (tmp_path / "data").write_text("given")
+    flags = ["--python", tmp_path / "env/bin/python", "--mount", f"{tmp_path}:{tmp_path}"]
+    assert codeward("run", "-c", f"open('{tmp_path}/data').read()", *flags).stdout == "given\n"

@@ -4,8 +4,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -73,7 +74,7 @@ pub struct Execution<'a> {
     /// Output that the host is still taking.
     passing_on: Option<BoxFuture<'static, ()>>,
     /// Answers to the worker's own requests, in order.
-    services: futures_util::stream::FuturesOrdered<BoxFuture<'static, (u32, Json)>>,
+    services: FuturesOrdered<BoxFuture<'static, (u32, Json)>>,
     deadline: Instant,
 }
 
@@ -122,8 +123,6 @@ impl<'a> Execution<'a> {
     }
 
     async fn watch(&mut self) -> End {
-        use futures_util::StreamExt;
-
         let job = self.job;
         let mut cancelled = pin!(job.cancel.cancelled());
         let mut look = pin!(sleep_until(self.deadline.min(Instant::now() + FIRST_LOOK)));
@@ -150,7 +149,8 @@ impl<'a> Execution<'a> {
                     if !looked {
                         job.shared.pool.refill();
                     } else if measuring.is_none() {
-                        measuring = Some(self.worker.overuse(&job.shared.checker.config.limits).boxed());
+                        let limits = &job.shared.checker.config.limits;
+                        measuring = Some(self.worker.overuse(limits).boxed());
                     }
                     looked = true;
                     look.as_mut().reset(self.deadline.min(now + LOOK_PERIOD));

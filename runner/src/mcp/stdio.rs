@@ -18,9 +18,9 @@ use tokio_util::task::TaskTracker;
 
 use super::handler::Handler;
 use super::verbatim;
-use crate::serve::message::{INVALID_REQUEST, Incoming, Lines};
-use crate::serve::outbox::Outbox;
-use crate::serve::stdio;
+use crate::rpc::message::{INVALID_REQUEST, Incoming, Lines};
+use crate::rpc::outbox::Outbox;
+use crate::rpc::stdio;
 use crate::{Json, Runner};
 
 const LINE_BYTES: usize = 16 << 20;

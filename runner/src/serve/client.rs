@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::outbox::Outbox;
 use crate::json::Json;
+use crate::rpc::outbox::Outbox;
 use crate::{ApprovalRequest, Host, Stream};
 
 const VERSION: &str = "2.0";

@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::client::{Client, RunHost};
-use super::message::INVALID_REQUEST;
 use crate::json::Json;
+use crate::rpc::message::INVALID_REQUEST;
 use crate::tools::ToolSpec;
 use crate::{Request, RunError, Runner};
 

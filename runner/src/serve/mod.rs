@@ -1,10 +1,7 @@
 //! JSON-RPC 2.0 on standard input and output: one message a line, many runs at once.
 
 mod client;
-pub(crate) mod message;
 mod methods;
-pub(crate) mod outbox;
-pub(crate) mod stdio;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -13,10 +10,11 @@ use anyhow::Result;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::Runner;
+use crate::rpc::message::{Incoming, Lines};
+use crate::rpc::outbox::Outbox;
+use crate::rpc::stdio;
 use client::Client;
-use message::{Incoming, Lines};
 use methods::Methods;
-use outbox::Outbox;
 
 /// Room in a line for code and tool declarations, however small `result_bytes` is.
 const REQUEST_BYTES: usize = 16 << 20;

@@ -79,8 +79,10 @@ impl<'a> Root<'a> {
     pub fn check(&self) -> Result<()> {
         let system = self.readable.paths.iter().map(|(path, _)| path.as_path());
         let links = self.readable.links.iter().map(|(link, _)| link.as_path());
+        // A mount at its own host path shows the same files as it covers.
+        let moved = || self.mounts.all.iter().filter(|mount| mount.host != Path::new(&mount.path));
         for taken in system.chain(links).chain([Path::new(SCRATCH)]) {
-            if let Some(mount) = self.mounts.all.iter().find(|m| overlap(m.path.as_ref(), taken)) {
+            if let Some(mount) = moved().find(|m| overlap(m.path.as_ref(), taken)) {
                 bail!("{mount} overlaps {taken:?}, which workers need; try a path like /input");
             }
         }

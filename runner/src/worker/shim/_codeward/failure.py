@@ -28,6 +28,15 @@ _ADVICE_BY_MODULE = {
     "socket": _NO_NETWORK,
     "urllib.request": _NO_NETWORK,
 }
+_OWN_FILES = (
+    "codeward lets code use only its working directory, tempfile.gettempdir() and its mounts, "
+    "which may be read-only"
+)
+_ADVICE_BY_ERROR = {
+    errno.EACCES: _OWN_FILES,
+    errno.EROFS: _OWN_FILES,
+    errno.EPERM: "codeward allows no processes, no sockets, and no change to others' files",
+}
 
 
 def describe(error: BaseException, file: str, confined: bool) -> tuple[int, bytes]:
@@ -66,14 +75,16 @@ def _message(error: BaseException) -> str:
 
 
 def _advice(error: BaseException) -> str | None:
-    """Why a system call failed, judged by the library that made it."""
-    step = error.__traceback__ if isinstance(error, OSError) else None
+    """Why a system call failed, judged by the library that made it, or else by its error."""
+    if not isinstance(error, OSError):
+        return None
+    step = error.__traceback__
     while step:
         module = str(step.tb_frame.f_globals.get("__name__"))
         if advice := _ADVICE_BY_MODULE.get(module) or _ADVICE_BY_MODULE.get(module.split(".")[0]):
             return advice
         step = step.tb_next
-    return None
+    return _ADVICE_BY_ERROR.get(error.errno or 0)
 
 
 def _hide_shim(report: TracebackException) -> None:

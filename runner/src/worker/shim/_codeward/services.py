@@ -91,9 +91,14 @@ def _chown(
 def delegate_metadata() -> None:
     """Landlock cannot confine changes of mode or time, so seccomp refuses them all, and the
     runner makes those that fall within the code's own folders."""
-    for family in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-        family.update(new for old, new in ((os.chmod, _chmod), (os.utime, _utime)) if old in family)
-    os.__dict__.update(chmod=_chmod, fchmod=_chmod, utime=_utime, chown=_chown)
+    functions: dict[str, Any] = dict(chmod=_chmod, fchmod=_chmod, utime=_utime, chown=_chown)
+    for name, function in functions.items():
+        # Like the built-in that it replaces, it must not become a method when kept in a class.
+        stand_in: Any = staticmethod(function)
+        for family in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+            if getattr(os, name) in family:
+                family.add(stand_in)
+        setattr(os, name, stand_in)
     # Python 3.10's pathlib keeps its own references.
     if accessor := getattr(sys.modules.get("pathlib"), "_NormalAccessor", None):
-        accessor.chmod = staticmethod(_chmod)
+        accessor.chmod = os.chmod
