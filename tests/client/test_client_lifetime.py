@@ -183,6 +183,8 @@ def host(codeward):
 
 def test_ctrl_c_cancels_the_run_and_spares_the_runner(host):
     body = f"""
+# A shell starts its background jobs with SIGINT ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 with codeward.Runner(limits={ONE_LONG_RUN}) as runner:
     pid = runner.pid
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
