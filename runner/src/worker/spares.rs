@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio_util::task::AbortOnDropHandle;
@@ -10,6 +11,9 @@ use super::handle::Worker;
 use super::launcher::Launcher;
 use super::warmth::Rehearsal;
 use crate::telemetry::{Counted, metrics};
+
+/// Making a worker takes about this long, so closer runs leave no time for a rehearsal.
+const BACK_TO_BACK: Duration = Duration::from_millis(2);
 
 type Spare = AbortOnDropHandle<Result<(Worker, Counted)>>;
 
@@ -25,7 +29,8 @@ struct State {
     wanted: usize,
     /// What the last few runs were like.
     recent: [Rehearsal; 8],
-    /// The last run found no more than one spare ready.
+    last_taken: Option<Instant>,
+    /// The last run came right after another, or found no more than one spare ready.
     pressed: bool,
 }
 
@@ -34,7 +39,8 @@ impl Spares {
     pub async fn start(launcher: Launcher, wanted: usize) -> Result<Self> {
         let first = launcher.launch(Rehearsal::default()).await?;
         let queue = [AbortOnDropHandle::new(tokio::spawn(async { Ok(counted(first)) }))].into();
-        let state = State { queue, wanted, recent: Default::default(), pressed: false };
+        let state =
+            State { queue, wanted, recent: Default::default(), last_taken: None, pressed: false };
         let spares = Self { launcher: Arc::new(launcher), state: Mutex::new(state) };
         spares.refill();
         Ok(spares)
@@ -48,7 +54,8 @@ impl Spares {
             state.recent.rotate_right(1);
             state.recent[0] = like;
             let ready = state.queue.iter().filter(|spare| spare.is_finished()).count();
-            state.pressed = ready <= 1;
+            let previous = state.last_taken.replace(Instant::now());
+            state.pressed = ready <= 1 || previous.is_some_and(|at| at.elapsed() < BACK_TO_BACK);
             let newest = state.queue.iter().rposition(|spare| spare.is_finished());
             state.queue.remove(newest.unwrap_or(0))
         };
