@@ -150,3 +150,14 @@ def test_sessions_end_and_are_counted(serve):
         time.sleep(pause)
         with pytest.raises(RpcError, match="unknown or expired session"):
             client.execute("1", session=session)
+
+
+def test_templates_stay_small_under_another_allocator(serve):
+    code = "import resource; resource.getrusage(resource.RUSAGE_SELF).ru_maxrss"
+    client = serve('env.set.PYTHONMALLOC = "malloc"\npolicies.imports.mode = "off"')
+    assert client.execute(code)["result"] < 100_000
+
+
+def test_a_served_run_sees_the_same_variables_as_a_single_one(serve, codeward):
+    code = "import os; ' '.join(sorted(os.environ))"
+    assert serve().execute(code)["result"] == codeward("run", "-c", code).stdout.strip()

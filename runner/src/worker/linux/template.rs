@@ -73,6 +73,7 @@ impl Template {
         let home = settings.cache.join("home");
         std::fs::create_dir_all(&home)?;
         let mut command = settings.command("template", &home)?;
+        command.envs(eager_binding(settings, common).map(|name| (name, "1")));
         command.current_dir("/").stdin(theirs).stdout(writer.try_clone()?).stderr(writer);
         let child =
             command.spawn().with_context(|| format!("cannot start {:?}", settings.python))?;
@@ -117,6 +118,7 @@ impl Template {
         first.close_range(FIRST_FREE, i32::MAX);
         init.die_with_parent();
         let start = json!({
+            "forget": eager_binding(settings, common),
             "first": first,
             "namespaces": if namespaces { root::enter() } else { Steps::default() },
             "init": init,
@@ -214,6 +216,12 @@ impl Template {
         ensure!(received.await.context(Ended)?.0 > 0, Ended);
         Ok(serde_json::from_slice(&packet)?)
     }
+}
+
+/// The variable that has the loader resolve every symbol once, rather than in each worker. Code
+/// never sees it.
+fn eager_binding(settings: &Settings, common: &[&str]) -> Option<&'static str> {
+    Some("LD_BIND_NOW").filter(|name| !common.is_empty() && !settings.variables.contains_key(*name))
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -60,6 +60,8 @@ def _receive(orders: _socket.socket) -> Any:
 
 
 def _start(orders: _socket.socket, start: dict[str, Any]) -> None:
+    if start["forget"]:
+        del os.environ[start["forget"]]
     steps.perform(steps.prepare(start["first"]))
     refused = steps.attempt(steps.prepare(start["namespaces"]))
     if refused and refused[0] > 0:
