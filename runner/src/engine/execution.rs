@@ -128,9 +128,10 @@ impl<'a> Execution<'a> {
         let mut look = pin!(sleep_until(self.deadline.min(Instant::now() + FIRST_LOOK)));
         let mut measuring: Option<BoxFuture<Option<String>>> = None;
         let mut looked = false;
+        let uses_tools = job.program.facts.iter().any(|fact| fact.kind == "tool");
         let mut alert_until = None;
         loop {
-            let alert = self.calls.any() && job.shared.admission.is_alone() && {
+            let alert = (uses_tools || self.calls.any()) && job.shared.admission.is_alone() && {
                 let now = Instant::now();
                 now < *alert_until.get_or_insert(now + ALERT)
             };

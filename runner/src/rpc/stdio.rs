@@ -34,6 +34,9 @@ pub fn output() -> io::Result<Box<dyn AsyncWrite + Send + Unpin>> {
 #[cfg(unix)]
 fn duplicate(standard: impl AsFd) -> io::Result<(FileType, OwnedFd)> {
     let end = standard.as_fd().try_clone_to_owned()?;
+    // A large message then crosses in one go. It is only a saving, so a refusal does not matter.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(&end, 1 << 20);
     Ok((FileType::from_raw_mode(rustix::fs::fstat(&end)?.st_mode), end))
 }
 

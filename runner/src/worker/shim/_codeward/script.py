@@ -70,7 +70,7 @@ class Script:
         if in_session:
             self._channel.refuse_waiting(_RUN_ENDED)
         else:
-            self._exit()
+            self._exit(imports="import" in source)
         _flush((sys.stdout, sys.stderr))
         return ending
 
@@ -146,7 +146,7 @@ class Script:
         _remember(source, file)
         return failure.describe(error, file, self._confined)
 
-    def _exit(self) -> None:
+    def _exit(self, imports: bool) -> None:
         """What a script can observe of the interpreter's exit, without the cost of a real one."""
         try:
             if self._loop and not self._loop.is_closed():
@@ -155,7 +155,12 @@ class Script:
                 _run_exit_handlers()
         except BaseException as error:
             sys.excepthook(type(error), error, error.__traceback__)
-        _flush([found for found in gc.get_objects() if type(found) in _FILE_TYPES])
+        alive = gc.get_objects()
+        # Without a library's objects, only a finaliser could tell that nothing was freed.
+        if not imports and not any(hasattr(kind, "__del__") for kind in set(map(type, alive))):
+            return
+        _flush([found for found in alive if type(found) in _FILE_TYPES])
+        del alive
         # Finalisers run while the globals that they use are still whole.
         sys.modules.pop("__main__", None)
         del self._globals, self._tools
