@@ -43,6 +43,7 @@ pub mod mcp;
 mod memory;
 pub mod outcome;
 pub mod policy;
+mod random;
 pub mod reload;
 mod rpc;
 pub mod serve;

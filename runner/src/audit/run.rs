@@ -67,11 +67,10 @@ impl RunLog {
         let promised = ALLOWANCE + (code.len() + code.len() / 8 + tools.sum::<usize>()) as u64;
         log.make_room(promised)?;
 
-        let mut id = [0; 16];
-        getrandom::fill(&mut id)
+        let id = crate::random::id()
             .map_err(|error| anyhow!("no randomness for a run's id: {error}"))?;
         let record = RunRecord {
-            id: format!("{:032x}", u128::from_le_bytes(id)),
+            id,
             time: now(),
             code: code.into(),
             masked: oversize,

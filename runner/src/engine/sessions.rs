@@ -48,9 +48,7 @@ impl Sessions {
     }
 
     pub fn open(&self, caller: Option<&str>) -> Result<String, RunError> {
-        let mut random = [0; 16];
-        getrandom::fill(&mut random).map_err(|error| RunError::Unavailable(error.to_string()))?;
-        let id = format!("{:032x}", u128::from_le_bytes(random));
+        let id = crate::random::id().map_err(|error| RunError::Unavailable(error.to_string()))?;
         self.expire();
         let mut open = self.lock();
         if open.len() >= self.most {

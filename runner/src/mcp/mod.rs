@@ -9,9 +9,6 @@ mod run;
 pub mod stdio;
 mod verbatim;
 
-/// 128 random bits, which nobody can guess and no other replica will repeat.
 fn random_id() -> String {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).expect("the system provides random numbers");
-    format!("{:032x}", u128::from_ne_bytes(bytes))
+    crate::random::id().expect("the system provides random numbers")
 }

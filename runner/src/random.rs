@@ -1,0 +1,8 @@
+//! Identifiers that nobody can guess and no other runner will repeat.
+
+/// 128 random bits, in hexadecimal.
+pub fn id() -> Result<String, getrandom::Error> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes)?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+}
