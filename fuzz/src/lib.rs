@@ -4,9 +4,9 @@
 
 #[path = "../../runner/src/analysis/mod.rs"]
 pub mod analysis;
-#[path = "../../runner/src/worker/frame.rs"]
+#[path = "../../runner/src/worker/protocol/frame.rs"]
 pub mod frame;
-#[path = "../../runner/src/json.rs"]
+#[path = "../../runner/src/json/mod.rs"]
 pub mod json;
 #[path = "../../runner/src/rpc/message.rs"]
 pub mod message;

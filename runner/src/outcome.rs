@@ -125,6 +125,9 @@ pub struct ReturnedFile {
     /// The content; base64 in JSON.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_base64")]
     pub data: Option<Vec<u8>>,
+    /// Where it was saved instead, if the request named a folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<std::path::PathBuf>,
     /// Why there is no content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub omitted: Option<String>,

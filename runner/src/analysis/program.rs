@@ -32,6 +32,26 @@ impl Program {
         self.tree.get_or_init(|| super::tree::flatten(&self.source))
     }
 
+    /// The modules that the code imports, by their full names.
+    pub fn imports(&self) -> impl Iterator<Item = &str> {
+        self.facts.iter().filter(|fact| fact.kind == "import").map(|fact| &*fact.name)
+    }
+
+    /// The top-level modules that the code imports or uses, sorted, without `builtins`.
+    pub fn modules(&self) -> Vec<&str> {
+        let named = self.facts.iter().filter(|fact| matches!(fact.kind, "import" | "name"));
+        let tops = named.filter_map(|fact| fact.name.split('.').next());
+        let mut modules: Vec<_> = tops.filter(|top| *top != "builtins").collect();
+        modules.sort_unstable();
+        modules.dedup();
+        modules
+    }
+
+    /// Whether the code names a tool, or `call_tool`.
+    pub fn calls_tools(&self) -> bool {
+        self.facts.iter().any(|fact| fact.kind == "tool")
+    }
+
     /// The line, and the column in characters, of a byte offset. Both count from 1.
     pub fn position(&self, offset: u32) -> (u32, u32) {
         self.positions.of(&self.source, offset)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Mode;
 use crate::json::Json;
 use crate::outcome::{Finding, Status};
-use crate::policy::{Context, Decision, PolicyInfo, Ruling};
+use crate::policy::{Context, Decision, PolicyInfo};
 
 /// The format that this release writes.
 pub const VERSION: u32 = 1;
@@ -181,12 +181,6 @@ impl From<&Finding> for RuleRecord {
     fn from(finding: &Finding) -> Self {
         Self { policy: finding.policy.clone(), rule: finding.rule.clone() }
     }
-}
-
-/// The findings that made a ruling what it is.
-pub fn causes(ruling: &Ruling) -> impl Iterator<Item = &Finding> {
-    let all = if ruling.decision == Decision::Deny { &ruling.findings } else { &ruling.questions };
-    all.iter().filter(|finding| finding.enforced)
 }
 
 pub(super) fn line(kind: &str, body: &impl Serialize) -> Vec<u8> {

@@ -155,7 +155,7 @@ impl Open {
     fn approval(&self, ruling: &Ruling, approved: Option<bool>) -> ApprovalRecord {
         ApprovalRecord {
             decision: ruling.decision,
-            rules: causes(ruling).map(RuleRecord::from).collect(),
+            rules: ruling.causes().map(RuleRecord::from).collect(),
             reason: self.masker.message(&ruling.reason),
             approved,
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Config, Isolation};
 use crate::json::Json;
 use crate::policy::{PolicyInfo, PolicySet};
-use crate::worker::{Confinement, Demand, FromWorker, Interpreter, Pool};
+use crate::worker::{Confinement, Demand, FromWorker, Interpreter, Lease, Pool};
 
 const PROBE: &str = include_str!("probe.py");
 const UNCONFINED: (&str, &str) =
@@ -82,7 +82,7 @@ async fn examine_workers(config: &Config, report: &mut Report) -> Result<()> {
     let pool = Pool::start(config, Demand::Once).await?;
     report.interpreter = Some(pool.interpreter().clone());
     report.isolation = Some(pool.confinement().clone());
-    let probed = probe(&pool).await;
+    let probed = probe(&pool, config).await;
     pool.stop().await;
     report.layers = layers(config, pool.confinement(), &probed?);
     let broken = report.layers.iter().filter(|layer| !layer.active && layer.remedy.is_none());
@@ -90,8 +90,8 @@ async fn examine_workers(config: &Config, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-async fn probe(pool: &std::sync::Arc<Pool>) -> Result<Probed> {
-    let mut worker = pool.lease(None).await?;
+async fn probe(pool: &std::sync::Arc<Pool>, config: &Config) -> Result<Probed> {
+    let mut worker = Lease::take(pool, None, &config.limits.clone().into()).await?;
     let answer: Json = match worker.run_trusted(PROBE).await? {
         FromWorker::Done(Some(answer)) => answer,
         other => bail!("the probe failed: {other:?}"),

@@ -126,7 +126,7 @@ impl<'a> Calls<'a> {
         let Job { case, program, ruling: run, .. } = self.job;
         let before = self.history.as_deref().cloned().unwrap_or_default();
         self.records[index].in_history = self.history.as_mut().map(|all| all.push(call.clone()));
-        let ruling = case.policies.approve_call(program, &case.context, run, &call, &before).await;
+        let ruling = case.judge_of(program).call(run, &call, &before);
         let room = MAX_FINDINGS.saturating_sub(self.findings.len());
         self.findings.extend(ruling.findings.iter().take(room).cloned());
         Some(Ruled { index, call, ruling })

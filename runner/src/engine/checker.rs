@@ -9,7 +9,7 @@ use super::request::{Request, RunError};
 use crate::analysis::{History, Program, analyse};
 use crate::config::{Access, Config};
 use crate::outcome::{CodeError, Finding, Status, Verdict};
-use crate::policy::{Context, Decision, MountInfo, PolicySet, Ruling};
+use crate::policy::{Context, Decision, Judge, MountInfo, PolicySet, Ruling};
 use crate::tools::configured::ConfiguredTools;
 use crate::tools::{ToolSpec, Toolbox};
 
@@ -62,12 +62,9 @@ impl Checker {
     }
 
     /// The policies, and what a check would show them, for a caller that asks each one itself.
-    pub async fn inputs(
-        &self,
-        request: &Request,
-    ) -> Result<(Arc<PolicySet>, Arc<Context>, Result<Arc<Program>, CodeError>), RunError> {
+    pub async fn judge(&self, request: &Request) -> Result<Result<Judge, CodeError>, RunError> {
         let Case { policies, context, program, .. } = self.prepare(request, None).await?;
-        Ok((policies, context, program))
+        Ok(program.map(|program| Judge { policies, program, context }))
     }
 
     /// Ends the configured tools' processes.
@@ -152,13 +149,14 @@ impl Case {
             Ok(program) => program,
             Err(error) => return judged(Status::Error, Vec::new(), Some(error.clone()), None),
         };
-        let mut findings = self.policies.validate(program, &self.context).await;
-        if findings.iter().any(|finding| finding.enforced) {
-            return judged(Status::Denied, findings, None, None);
-        }
-        let ruling = self.policies.approve_run(program, &self.context).await;
-        findings.extend(ruling.findings.iter().cloned());
-        let status = if ruling.decision == Decision::Deny { Status::Denied } else { Status::Ok };
-        judged(status, findings, None, Some(ruling))
+        let judge = self.judge_of(program);
+        let all = tokio::task::spawn_blocking(move || judge.run()).await.expect("no panic");
+        let status = if all.decision() == Decision::Deny { Status::Denied } else { Status::Ok };
+        judged(status, all.findings, None, all.ruling)
+    }
+
+    pub fn judge_of(&self, program: &Arc<Program>) -> Judge {
+        let (policies, context) = (self.policies.clone(), self.context.clone());
+        Judge { policies, program: program.clone(), context }
     }
 }

@@ -21,7 +21,7 @@ use crate::audit::RunLog;
 use crate::json::Json;
 use crate::outcome::{CodeError, Outcome, Status};
 use crate::policy::{Call, CallHistory, Ruling};
-use crate::worker::{Exit, FromWorker, ToWorker, Violation, Worker};
+use crate::worker::{Exit, FromWorker, Lease, ToWorker, Violation, Worker};
 
 /// Most runs end before this, and so need nobody to watch their pipes.
 const FIRST_LOOK: Duration = Duration::from_millis(1);
@@ -66,7 +66,7 @@ enum End {
 /// See the module.
 pub struct Execution<'a> {
     job: &'a Job<'a>,
-    worker: &'a mut Worker,
+    worker: &'a mut Lease,
     calls: Calls<'a>,
     stdout: Printed,
     stderr: Printed,
@@ -76,12 +76,14 @@ pub struct Execution<'a> {
     /// Answers to the worker's own requests, in order.
     services: FuturesOrdered<BoxFuture<'static, (u32, Json)>>,
     deadline: Instant,
+    exiting: bool,
+    report: Option<End>,
 }
 
 impl<'a> Execution<'a> {
     pub fn new(
         job: &'a Job<'a>,
-        worker: &'a mut Worker,
+        worker: &'a mut Lease,
         history: Option<&'a mut CallHistory>,
         streaming: bool,
     ) -> Self {
@@ -96,6 +98,8 @@ impl<'a> Execution<'a> {
             passing_on: None,
             services: Default::default(),
             deadline: Instant::now() + job.timeout,
+            exiting: false,
+            report: None,
         }
     }
 
@@ -128,7 +132,7 @@ impl<'a> Execution<'a> {
         let mut look = pin!(sleep_until(self.deadline.min(Instant::now() + FIRST_LOOK)));
         let mut measuring: Option<BoxFuture<Option<String>>> = None;
         let mut looked = false;
-        let uses_tools = job.program.facts.iter().any(|fact| fact.kind == "tool");
+        let uses_tools = job.program.calls_tools();
         let mut alert_until = None;
         loop {
             let alert = (uses_tools || self.calls.any()) && job.shared.admission.is_alone() && {
@@ -138,7 +142,7 @@ impl<'a> Execution<'a> {
             let can_start = self.calls.can_start(self.worker);
             let reading = (looked || self.streaming) && self.passing_on.is_none();
             let backlog = self.worker.channel.backlog();
-            let Worker { channel, stdout, stderr, .. } = &mut *self.worker;
+            let Worker { channel, stdout, stderr, .. } = &mut **self.worker;
             tokio::select! {
                 biased;
                 () = &mut cancelled => return End::Stopped(Status::Cancelled, cancellation()),
@@ -150,8 +154,7 @@ impl<'a> Execution<'a> {
                     if !looked {
                         job.shared.pool.refill();
                     } else if measuring.is_none() {
-                        let limits = &job.shared.checker.config.limits;
-                        measuring = Some(self.worker.overuse(limits).boxed());
+                        measuring = Some(self.worker.overuse().boxed());
                     }
                     looked = true;
                     look.as_mut().reset(self.deadline.min(now + LOOK_PERIOD));
@@ -167,8 +170,12 @@ impl<'a> Execution<'a> {
                 }
                 Some(()) = OptionFuture::from(self.passing_on.as_mut()) => self.passing_on = None,
                 frame = channel.receive_or_drain() => {
-                    if let Some(end) = frame.and_then(|frame| self.take(frame)) {
-                        return end;
+                    match frame.and_then(|frame| self.take(frame)) {
+                        Some(end @ End::Reported(..)) if self.exiting => {
+                            (self.exiting, self.report) = (false, Some(end));
+                        }
+                        Some(end) => return end,
+                        None => {}
                     }
                 }
                 open = stderr.read(&mut self.stderr.bytes), if reading && self.stderr.open => {
@@ -217,10 +224,15 @@ impl<'a> Execution<'a> {
                 Some(broken(Violation::Malformed))
             }
             Ok(FromWorker::Service { number, service }) => {
-                let answer = self.job.shared.pool.serve(self.worker, service);
+                let answer = self.worker.serve(service);
                 self.services.push_back(answer.map(move |answer| (number, answer)).boxed());
                 None
             }
+            Ok(FromWorker::Exiting) => {
+                self.exiting = true;
+                None
+            }
+            Err(Violation::Closed) if self.report.is_some() => self.report.take(),
             Ok(FromWorker::Done(result)) => Some(End::Reported(Status::Ok, result, None)),
             Ok(FromWorker::Failed(error)) => Some(End::Reported(Status::Error, None, Some(error))),
             Ok(FromWorker::Exceeded(error)) => {

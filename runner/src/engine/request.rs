@@ -28,6 +28,9 @@ pub struct Request {
     pub caller: Option<String>,
     /// Shortens the configured time limit.
     pub timeout_seconds: Option<f64>,
+    /// Files are saved here, whatever their size, and not put in the outcome. The folder is made
+    /// when the first file needs it.
+    pub output_folder: Option<std::path::PathBuf>,
     /// Ends the run, with the status `cancelled`.
     pub cancel: CancellationToken,
 }

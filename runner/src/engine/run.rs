@@ -15,7 +15,7 @@ use crate::analysis::Program;
 use crate::audit::{RunLog, Start};
 use crate::outcome::{CodeError, Outcome, Status, Verdict};
 use crate::policy::{CallHistory, Decision, PolicySet, Ruling};
-use crate::worker::{Demand, Lease, Snapshot, Watched};
+use crate::worker::{Afterwards, Demand, Lease, Order};
 
 /// Spares can die while they wait. One that never got the code is simply passed over.
 const WORKER_ATTEMPTS: usize = 8;
@@ -146,7 +146,7 @@ impl Run<'_> {
         outcome: &mut Outcome,
     ) -> Result<Option<Lease>, RunError> {
         let kept = session.as_mut().and_then(|state| state.worker.take());
-        let (mut worker, watched, before) = self.begin(case, program, kept).await?;
+        let mut worker = self.begin(case, program, kept).await?;
         log.started();
         let mut own_calls = ruling.reviews_calls().then(CallHistory::default);
         let calls = match &mut session {
@@ -163,18 +163,9 @@ impl Run<'_> {
             Execution::new(&job, &mut worker, calls, self.request.stream).finish(outcome).await;
 
         let keep = session.as_mut().filter(|_| ending == Ending::Returned);
-        if keep.is_some() {
-            worker.process.pause(true);
-        }
-        if !watched.is_bare() {
-            if keep.is_none() {
-                worker.process.kill();
-                worker.process.ended().await;
-            }
-            let limits = shared.checker.config.limits.clone();
-            let capture = tokio::task::spawn_blocking(move || watched.changes(&before, &limits));
-            outcome.files = capture.await.expect("capturing does not panic");
-        }
+        let afterwards = if keep.is_some() { Afterwards::Wait } else { Afterwards::Exit };
+        let changes = worker.settle(afterwards).await;
+        outcome.files = changes.collect(self.request.output_folder.clone()).await;
         if let Some(state) = keep {
             if outcome.status == Status::Ok {
                 Arc::make_mut(&mut state.history).finished();
@@ -195,29 +186,20 @@ impl Run<'_> {
         case: &Case,
         program: &Program,
         mut kept: Option<Lease>,
-    ) -> Result<(Lease, Watched, Snapshot), RunError> {
+    ) -> Result<Lease, RunError> {
         let (pool, in_session) = (&self.shared.pool, self.request.session.is_some());
         let alone = (!in_session).then_some(program);
+        let afterwards = if in_session { Afterwards::Wait } else { Afterwards::Exit };
+        let order = Order::new(program, &case.toolbox.parameters, afterwards);
+        let limits = Arc::new(self.shared.checker.config.limits.clone());
         for _ in 0..WORKER_ATTEMPTS {
             let fresh = kept.is_none();
             let mut worker = match kept.take() {
                 Some(worker) => worker,
-                None => pool.lease(alone).await.map_err(RunError::unavailable)?,
+                None => Lease::take(pool, alone, &limits).await.map_err(RunError::unavailable)?,
             };
-            let watched = Watched::new(worker.folder.clone(), pool.mounts());
-            let before = if (fresh && !watched.has_mounts()) || watched.is_bare() {
-                Snapshot::default()
-            } else {
-                let watched = watched.clone();
-                let snapshot = tokio::task::spawn_blocking(move || watched.snapshot());
-                snapshot.await.expect("a snapshot does not panic")
-            };
-            let sent = worker.begin(program, &case.toolbox.parameters, in_session).await;
-            if !fresh {
-                worker.process.pause(false);
-            }
-            if sent.is_ok() || !fresh {
-                return Ok((worker, watched, before));
+            if worker.begin(&order).await.is_ok() || !fresh {
+                return Ok(worker);
             }
         }
         Err(RunError::Unavailable("workers keep dying before they get any code".into()))

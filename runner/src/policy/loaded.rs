@@ -8,12 +8,16 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use serde::Serialize;
 
 use super::fault::Fault;
+use super::gate::Gate;
 use super::opinion::{account, shortened};
 use super::wasm::{Allowance, Compiled, Instance, Lane, Subject, types};
 use super::{Component, FAULT_RULE, OMITTED_RULE, Opinion};
 use crate::config::Mode;
 
 const MAX_INSTRUCTION_BYTES: usize = 16 << 10;
+
+/// Bounds the memory that decisions too large for the pool take at once.
+static ROOMY_DECISIONS: Gate = Gate::new(4);
 
 /// A loaded policy, as configured and as it describes itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -109,20 +113,6 @@ impl Policy {
         Ok(())
     }
 
-    /// Decides within about a millisecond, or gives up. Policies are pure, so asking again with
-    /// [`decide`](Self::decide) gives the answer that waiting would have.
-    pub fn decide_briefly(&self, subject: &Arc<Subject>) -> Option<Opinion> {
-        let start = Instant::now();
-        let mut instance = self.take_fresh().or_else(|| self.start_briefly())?;
-        let answer = instance.ask(subject, Allowance::BRIEF);
-        if matches!(answer, Err(Fault::Time | Fault::Memory)) {
-            return None;
-        }
-        let printed = instance.printed();
-        self.discard(instance);
-        Some(Opinion::new(&self.info, subject, answer, printed, start.elapsed()))
-    }
-
     pub fn decide(&self, subject: &Arc<Subject>) -> Opinion {
         let start = Instant::now();
         let allowance = Allowance::full(subject.size());
@@ -140,11 +130,20 @@ impl Policy {
     ) -> (Result<T, Fault>, String) {
         let start = |lane| self.compiled.start(lane, &self.settings, Allowance::full(0));
         let finish = |started: Result<Instance, (Fault, String)>| match started {
-            Ok(mut instance) => (work(&mut instance, allowance), instance.printed()),
+            Ok(mut instance) => {
+                let done = (work(&mut instance, allowance), instance.printed());
+                if instance.is_small() {
+                    self.discard(instance);
+                }
+                done
+            }
             Err((fault, printed)) => (Err(fault), printed),
         };
         match finish(fresh.map_or_else(|| start(Lane::Pooled), Ok)) {
-            (Err(Fault::Memory | Fault::Unavailable(_)), _) => finish(start(Lane::Roomy)),
+            (Err(Fault::Memory | Fault::Unavailable(_)), _) => {
+                let _admitted = ROOMY_DECISIONS.enter();
+                finish(start(Lane::Roomy))
+            }
             settled => settled,
         }
     }

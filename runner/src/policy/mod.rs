@@ -1,6 +1,6 @@
 //! Policies: WebAssembly components that judge code, runs and tool calls. No rule lives here.
 //!
-//! A [`PolicySet`] asks each of its policies and keeps the strictest answer. Every decision gets a
+//! A [`Judge`] asks each policy of a [`PolicySet`] and keeps the strictest answer. Every decision gets a
 //! fresh instance with bounded work and memory and nothing of the host, so the same question
 //! always has the same answer. A policy that fails denies, with the rule [`FAULT_RULE`].
 
@@ -8,7 +8,9 @@ mod builtin;
 mod component;
 mod context;
 mod fault;
+mod gate;
 mod history;
+mod judge;
 mod loaded;
 mod opinion;
 mod ruling;
@@ -19,6 +21,7 @@ pub use builtin::BUILTIN_NAMES;
 pub use component::Component;
 pub use context::{Context, MountInfo};
 pub use history::{Call, CallHistory};
+pub use judge::{Judge, Judgement};
 pub(crate) use loaded::json_of;
 pub use loaded::{PolicyInfo, Rule};
 pub use opinion::{FAULT_RULE, OMITTED_RULE, Opinion};

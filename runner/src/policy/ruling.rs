@@ -76,16 +76,23 @@ impl Ruling {
                 interests.push(opinion);
             }
         }
-        let causes = match ruling.decision {
-            Decision::Deny => &ruling.findings,
-            _ => &ruling.questions,
-        };
-        let causes = causes.iter().filter(|cause| cause.enforced);
-        ruling.reason = causes.map(|cause| &*cause.message).collect::<Vec<_>>().join("; ");
+        let causes: Vec<_> = ruling.causes().map(|cause| &*cause.message).collect();
+        ruling.reason = causes.join("; ");
         if !interests.is_empty() {
             ruling.interests = interests.into();
         }
         ruling
+    }
+
+    /// The findings that made it what it is.
+    pub fn causes(&self) -> impl Iterator<Item = &Finding> {
+        let all = if self.decision == Decision::Deny { &self.findings } else { &self.questions };
+        all.iter().filter(|finding| finding.enforced)
+    }
+
+    /// Whether any approver wants to see the calls of `tool`.
+    pub fn watches(&self, tool: &str) -> bool {
+        self.interests.iter().any(|by| holds(&by.watches, tool))
     }
 
     /// Whether any approver wants to see this run's calls. If none does, it needs no history.

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::ToolSpec;
 use super::signature::function_name;
-use crate::json::Json;
+use crate::json::{Json, Token};
 
 const MAX_TOOLS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 256;
@@ -84,6 +83,13 @@ impl Toolbox {
         Err(refuse(errors.collect::<Vec<_>>().join("; ")))
     }
 
+    /// Whether [`Self::admit`] is sure to take no longer than a hop to another thread would.
+    pub fn admits_quickly(&self, name: &str, arguments: &Json) -> bool {
+        const QUICK_BYTES: usize = 4096;
+        arguments.as_str().len() <= QUICK_BYTES
+            && self.tools.get(name).is_some_and(|tool| tool.schema.is_none())
+    }
+
     /// A tool that [`Self::admit`] has accepted a call of.
     pub fn tool(&self, name: &str) -> &Tool {
         &self.tools[name]
@@ -104,20 +110,13 @@ impl Toolbox {
 /// The arguments as a schema sees them. It reads large integers as floats, so one that is too large
 /// even for that stands as the largest float. The tool still gets the exact text.
 fn checkable(arguments: &Json) -> serde_json::Result<Value> {
-    arguments.to().or_else(|_| {
-        let (mut rest, mut clamped) = (arguments.as_str(), String::new());
-        while let Some(start) = rest.find(|c: char| c == '"' || c.is_ascii_digit()) {
-            clamped.push_str(&rest[..start]);
-            rest = &rest[start..];
-            let mut tokens = serde_json::Deserializer::from_str(rest).into_iter::<&RawValue>();
-            let Some(token) = tokens.next().transpose()?.map(RawValue::get) else { break };
-            let is_huge = token.bytes().all(|byte| byte.is_ascii_digit())
-                && token.parse::<f64>().is_ok_and(f64::is_infinite);
-            clamped.push_str(if is_huge { "1.7976931348623157e308" } else { token });
-            rest = &rest[token.len()..];
-        }
-        serde_json::from_str(&(clamped + rest))
-    })
+    let is_huge =
+        |token: &Token| token.is_integer() && token.raw.parse().is_ok_and(f64::is_infinite);
+    let largest = |token: &Token| {
+        let sign = if token.raw.starts_with('-') { "-" } else { "" };
+        is_huge(token).then(|| format!("{sign}{:e}", f64::MAX))
+    };
+    arguments.to().or_else(|_| arguments.rewrite(largest).to())
 }
 
 impl Tool {

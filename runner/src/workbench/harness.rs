@@ -14,7 +14,8 @@ use super::mutate::{Mutant, mutants};
 use crate::analysis::{History, Program, analyse};
 use crate::outcome::{Finding, Status};
 use crate::policy::{
-    Call, CallHistory, Component, Context, Decision, FAULT_RULE, OMITTED_RULE, PolicySet, Ruling,
+    Call, CallHistory, Component, Decision, FAULT_RULE, Judge, Judgement, OMITTED_RULE, PolicySet,
+    Ruling,
 };
 use crate::tools::Toolbox;
 
@@ -156,20 +157,22 @@ impl Harness {
         }
         let program = parse(&case.code, &tools, session.as_ref())?;
 
-        let (actual, run) = self.decide(&policies, &program, &context);
+        let judge = Judge { policies, program: program.clone(), context };
+        let (actual, judgement) = self.decide(&judge);
         let verdict = case.verdict.unwrap_or_default();
         let compared = self.compare(verdict, &case.rules, &case.findings, &actual);
         compared.inspect_err(|_| {
-            let opinions = policies.opinions(&program, &context).into_iter().flatten();
-            result.printed = opinions.map(|opinion| opinion.printed).collect();
+            let opinions = judgement.validators.iter().chain(&judgement.approvers);
+            result.printed = opinions.map(|opinion| &*opinion.printed).collect();
         })?;
+        let run = judgement.ruling.unwrap_or_default();
 
         let mut history = CallHistory::default();
         for (index, step) in case.calls.iter().enumerate() {
             let arguments = as_json(&step.arguments.clone().into())?;
             toolbox.admit(&step.tool, &arguments).map_err(anyhow::Error::msg)?;
             let call = Call { name: step.tool.clone(), arguments };
-            let ruling = policies.approve_call_blocking(&program, &context, &run, &call, &history);
+            let ruling = judge.call(&run, &call, &history);
             self.decisions += 1;
             let compared = self.compare(step.verdict, &step.rules, &None, &Actual::of(&ruling));
             compared.map_err(|difference| {
@@ -185,7 +188,7 @@ impl Harness {
         if self.mutate && verdict == Decision::Deny && case.mutate != Some(false) {
             for mutant in mutants(&program, &actual.findings) {
                 let Ok(program) = parse(&mutant.code, &tools, session.as_ref()) else { continue };
-                let (actual, _) = self.decide(&policies, &program, &context);
+                let (actual, _) = self.decide(&Judge { program, ..judge.clone() });
                 result.rewrites += 1;
                 if let Some(fault) = actual.fault() {
                     bail!("{}, on this rewrite:\n{}", fault.message, mutant.code);
@@ -213,22 +216,12 @@ impl Harness {
         Ok(self.latest.insert((settings.clone(), policies)).1.clone())
     }
 
-    /// In the engine's order: approvers see only what the validators accept.
-    fn decide(
-        &mut self,
-        policies: &PolicySet,
-        program: &Arc<Program>,
-        context: &Arc<Context>,
-    ) -> (Actual, Ruling) {
+    fn decide(&mut self, judge: &Judge) -> (Actual, Judgement) {
         self.decisions += 1;
-        let findings = policies.validate_blocking(program, context);
-        if findings.iter().any(|finding| finding.enforced) {
-            return (Actual { verdict: Decision::Deny, findings }, Ruling::default());
-        }
-        let ruling = policies.approve_run_blocking(program, context);
-        let mut actual = Actual::of(&ruling);
-        actual.findings.extend(findings);
-        (actual, ruling)
+        let judgement = judge.run();
+        let questions = judgement.ruling.iter().flat_map(|ruling| &ruling.questions);
+        let findings = questions.chain(&judgement.findings).cloned().collect();
+        (Actual { verdict: judgement.decision(), findings }, judgement)
     }
 
     fn compare(

@@ -158,7 +158,14 @@ fn read(found: &Found) -> std::io::Result<Vec<u8>> {
 fn returned(path: String, size: u64, content: Result<Vec<u8>, String>) -> ReturnedFile {
     let media_type = mime_guess::from_path(&path).first_raw().unwrap_or("application/octet-stream");
     let omitted = content.as_ref().err().cloned();
-    ReturnedFile { path, media_type: media_type.into(), size, data: content.ok(), omitted }
+    ReturnedFile {
+        path,
+        media_type: media_type.into(),
+        size,
+        data: content.ok(),
+        host: None,
+        omitted,
+    }
 }
 
 /// This is on the path of every reply, so it reads the held descriptor and opens nothing.

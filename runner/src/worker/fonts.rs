@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::frame::FromWorker;
 use super::launcher::Launcher;
+use super::protocol::FromWorker;
 use super::shim::{short_digest, write_whole};
 use super::warmth::Rehearsal;
 use crate::json::Json;

@@ -5,14 +5,11 @@ use std::sync::Arc;
 use cap_std::fs::Dir;
 use futures_util::future::BoxFuture;
 
-use super::channel::Channel;
-use super::frame::{FromWorker, ToWorker};
 use super::pipe::Pipe;
+use super::protocol::{Channel, FromWorker, Order, ToWorker};
 use super::scratch::Scratch;
 use super::settings::START_PATIENCE;
-use crate::analysis::Program;
 use crate::config::Limits;
-use crate::json::Json;
 
 /// Root is exempt from the kernel's own limit on threads.
 const MAX_THREADS: u64 = 512;
@@ -58,39 +55,29 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Hands over the code, with `tools` as a JSON object of parameter lists. An error means
-    /// that the worker died before it got any.
-    pub async fn begin(
-        &mut self,
-        program: &Program,
-        tools: &Json,
-        in_session: bool,
-    ) -> std::io::Result<()> {
-        let source = &program.source;
-        let characters = |offset: u32| source[..offset as usize].chars().count();
-        let last = program.last_expression.map(|span| [span.start, span.end].map(characters));
-        let run =
-            (source, last, program.assigns_result, program.needs_event_loop, in_session, tools);
-        self.channel.send(ToWorker::Run, 0, &serde_json::to_string(&run)?);
+    /// Hands over code. An error means that the worker died before it got any.
+    pub(super) async fn send(&mut self, order: &Order) -> std::io::Result<()> {
+        self.channel.send(ToWorker::Run, 0, order.payload().as_str());
         self.channel.push().await
     }
 
     /// Runs the runner's own code, which prints nothing and gets no service, to its last frame.
     pub async fn run_trusted(&mut self, code: &str) -> anyhow::Result<FromWorker> {
         let program = crate::analysis::analyse(code, &[], None).expect("it parses");
-        self.begin(&program, &Json::of(&serde_json::Map::new()), false).await?;
+        self.send(&Order::last(&program)).await?;
         loop {
             match tokio::time::timeout(START_PATIENCE, self.channel.receive()).await?? {
                 FromWorker::Service { number, .. } => {
                     self.channel.send(ToWorker::Answer, number, "null")
                 }
+                FromWorker::Exiting => {}
                 last => return Ok(last),
             }
         }
     }
 
     /// Measures what the kernel does not limit, and names a limit that was passed.
-    pub fn overuse(&self, limits: &Limits) -> impl Future<Output = Option<String>> + use<> {
+    pub(super) fn overuse(&self, limits: &Limits) -> impl Future<Output = Option<String>> + use<> {
         let (process, scratch) = (self.process.clone(), self.scratch.clone());
         let most = limits.scratch_bytes;
         let measure = tokio::task::spawn_blocking(move || {

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::frame::Service;
 use super::handle::Worker;
 use super::interpreter::Interpreter;
 #[cfg(target_os = "linux")]
 use super::linux;
+use super::protocol::Service;
 use super::scratch::ScratchRoot;
 use super::settings::Settings;
 use super::spawn::spawn;

@@ -8,11 +8,11 @@ use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
-use super::frame::Service;
 use super::handle::Worker;
 use super::interpreter::Interpreter;
 use super::launcher::{Confinement, Launcher};
 use super::mounts::Mounts;
+use super::protocol::Service;
 use super::settings::Settings;
 use super::spares::Spares;
 use super::warmth::{HEAVY, LIGHT, Rehearsal, is_light};
@@ -84,11 +84,15 @@ impl Pool {
     }
 
     /// A worker for `program` alone, or else for any code.
-    pub async fn lease(self: &Arc<Self>, program: Option<&Program>) -> Result<Lease> {
+    pub(super) async fn take(&self, program: Option<&Program>) -> Result<Worker> {
         let light = self.light.as_ref().filter(|_| program.is_some_and(is_light));
         let spares = light.unwrap_or(&self.full);
-        let worker = spares.take(program.map(Rehearsal::like).unwrap_or_default()).await?;
-        Ok(Lease { worker: Some(worker), pool: self.clone() })
+        spares.take(program.map(Rehearsal::like).unwrap_or_default()).await
+    }
+
+    /// Destroys a worker in the background.
+    pub(super) fn dispose(&self, worker: Worker) {
+        self.disposals.spawn_on(worker.destroy(), &self.runtime);
     }
 
     /// Starts workers in place of those taken.
@@ -102,7 +106,7 @@ impl Pool {
     }
 
     /// Answers a worker's request, as JSON.
-    pub fn serve(
+    pub(super) fn serve(
         self: &Arc<Self>,
         worker: &Worker,
         service: Service,
@@ -139,33 +143,5 @@ impl Pool {
 
     fn all(&self) -> impl Iterator<Item = &Spares> {
         [&self.full].into_iter().chain(&self.light)
-    }
-}
-
-/// A worker in use. Dropping it destroys the worker in the background.
-pub struct Lease {
-    worker: Option<Worker>,
-    pool: Arc<Pool>,
-}
-
-impl std::ops::Deref for Lease {
-    type Target = Worker;
-
-    fn deref(&self) -> &Worker {
-        self.worker.as_ref().expect("present until dropped")
-    }
-}
-
-impl std::ops::DerefMut for Lease {
-    fn deref_mut(&mut self) -> &mut Worker {
-        self.worker.as_mut().expect("present until dropped")
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        if let Some(worker) = self.worker.take() {
-            self.pool.disposals.spawn_on(worker.destroy(), &self.pool.runtime);
-        }
     }
 }

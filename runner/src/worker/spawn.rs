@@ -11,11 +11,11 @@ use tokio::process::{Child, Command};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::channel::{Channel, Socket};
-use super::frame::{FromWorker, ToWorker};
 use super::handle::{Exit, Process, Worker};
 use super::interpreter::Interpreter;
 use super::pipe::Pipe;
+use super::protocol::{Channel, Socket};
+use super::protocol::{FromWorker, ToWorker};
 use super::scratch::ScratchRoot;
 use super::settings::{START_PATIENCE, Settings};
 

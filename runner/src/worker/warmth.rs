@@ -23,8 +23,7 @@ pub const HEAVY: &[&str] =
 /// Whether a template with only the [`LIGHT`] modules has all that the code imports.
 pub fn is_light(program: &Program) -> bool {
     let loaded = |name: &str| LIGHT.contains(&name) || ["os", "os.path", "sys"].contains(&name);
-    !program.needs_event_loop
-        && program.facts.iter().all(|fact| fact.kind != "import" || loaded(&fact.name))
+    !program.needs_event_loop && program.imports().all(loaded)
 }
 
 /// What a new worker runs while it waits, to fault in the pages that its real run will need. Each
@@ -43,10 +42,9 @@ pub enum Rehearsal {
 impl Rehearsal {
     /// The one that is most like `program`.
     pub fn like(program: &Program) -> Self {
-        let has = |kind| program.facts.iter().any(|fact| fact.kind == kind);
         match () {
-            () if program.needs_event_loop || has("import") => Self::Libraries,
-            () if has("tool") => Self::Tools,
+            () if program.needs_event_loop || program.imports().next().is_some() => Self::Libraries,
+            () if program.calls_tools() => Self::Tools,
             () => Self::Plain,
         }
     }

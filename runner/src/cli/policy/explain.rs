@@ -45,14 +45,14 @@ pub struct Args {
 
 pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     let (config, request) = (options.config()?, request(&args)?);
-    let (policies, context, program) = block_on(async {
+    let judge = block_on(async {
         let checker = Checker::start(config).await?;
-        let inputs = checker.inputs(&request).await;
+        let judge = checker.judge(&request).await;
         checker.shutdown().await;
-        Ok(inputs?)
+        Ok(judge?)
     })?;
-    let program = match program {
-        Ok(program) => program,
+    let judge = match judge {
+        Ok(judge) => judge,
         Err(error) if args.json => {
             writeln!(std::io::stdout(), "{}", json!({ "verdict": "error", "error": error }))?;
             return Ok(ExitCode::FAILURE);
@@ -63,12 +63,12 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
         }
     };
     // As in a server, which makes instances ahead of demand.
-    policies.replenish();
-    let [validators, approvers] = policies.opinions(&program, &context);
-    let roles = validators.iter().map(|opinion| ("validator", opinion));
-    let opinions: Vec<_> = roles.chain(approvers.iter().map(|it| ("approver", it))).collect();
-    let enforced = opinions.iter().filter(|(_, opinion)| opinion.enforced);
-    let verdict = enforced.map(|(_, opinion)| opinion.decision).max().unwrap_or_default();
+    judge.policies.replenish();
+    let (judgement, program) = (judge.run(), judge.program);
+    let validators = judgement.validators.iter().map(|opinion| ("validator", opinion));
+    let approvers = judgement.approvers.iter().map(|opinion| ("approver", opinion));
+    let opinions: Vec<_> = validators.chain(approvers).collect();
+    let verdict = judgement.decision();
 
     let text = if args.json {
         as_json(&program, args.tree, &opinions, verdict).to_string()

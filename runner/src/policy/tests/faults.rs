@@ -2,8 +2,8 @@
 
 use super::*;
 
-#[tokio::test]
-async fn each_fault_denies_and_names_the_policy_and_the_cause() {
+#[test]
+fn each_fault_denies_and_names_the_policy_and_the_cause() {
     let causes = [
         ("loop", "ran out of time"),
         ("loop-on-host", "ran out of time"),
@@ -22,7 +22,7 @@ async fn each_fault_denies_and_names_the_policy_and_the_cause() {
     ];
     for (act, cause) in causes {
         let policies = only(&format!("validate = '{act}'"));
-        let findings = validate(&policies, "'é'").await;
+        let findings = validate(&policies, "'é'");
         let [Finding { policy, rule, message, enforced: true, .. }] = &findings[..] else {
             panic!("{act}: {findings:?}");
         };
@@ -34,56 +34,45 @@ async fn each_fault_denies_and_names_the_policy_and_the_cause() {
     }
 }
 
-#[tokio::test]
-async fn a_span_that_fits_is_placed_in_characters() {
-    let findings = validate(&only("validate = 'span-2-3'"), "é+1").await;
+#[test]
+fn a_span_that_fits_is_placed_in_characters() {
+    let findings = validate(&only("validate = 'span-2-3'"), "é+1");
     assert_eq!((&*findings[0].rule, findings[0].line, findings[0].column), ("probe", 1, 2));
 }
 
-#[tokio::test]
-async fn many_findings_and_long_ones_are_cut() {
-    let findings = validate(&only("validate = 'many'"), "1").await;
+#[test]
+fn many_findings_and_long_ones_are_cut() {
+    let findings = validate(&only("validate = 'many'"), "1");
     assert_eq!((findings.len(), &*findings[100].rule), (101, OMITTED_RULE));
     assert!(findings[100].message.contains("policy `team`"));
-    let findings = validate(&only("validate = 'ramble'"), "1").await;
+    let findings = validate(&only("validate = 'ramble'"), "1");
     assert_eq!(findings[0].message, "é".repeat(1000) + "…");
 }
 
-#[tokio::test]
-async fn a_monitored_policy_is_reported_but_not_enforced_even_when_it_fails() {
+#[test]
+fn a_monitored_policy_is_reported_but_not_enforced_even_when_it_fails() {
     for (act, rule) in [("deny", "probe"), ("panic", FAULT_RULE)] {
         let config = PolicyConfig { mode: Mode::Monitor, ..probe(&format!("validate = '{act}'")) };
-        let findings = validate(&load([("team", config)]).unwrap(), "1").await;
+        let findings = validate(&load([("team", config)]).unwrap(), "1");
         assert_eq!((&*findings[0].rule, findings[0].enforced), (rule, false));
     }
 }
 
-#[tokio::test]
-async fn a_looping_policy_does_not_hold_the_runtimes_thread() {
-    let (looping, sound) = (only("validate = 'loop'"), only("validate = 'deny'"));
-    tokio::select! {
-        biased;
-        _ = validate(&looping, "1") => panic!("the loop ran to its limit on this thread"),
-        findings = validate(&sound, "1") => assert_eq!(messages(&findings), ["deny"]),
-    }
-}
-
-#[tokio::test]
-async fn work_that_outgrows_the_quick_path_gets_its_true_answer() {
+#[test]
+fn work_that_outgrows_the_pool_gets_its_true_answer() {
     for (act, answer) in [("slow", "12499997500000"), ("large", "41943040"), ("try-large", "true")]
     {
         let policies = only(&format!("validate = '{act}'"));
         policies.replenish();
-        assert_eq!(messages(&validate(&policies, "1").await), [answer]);
-        assert_eq!(messages(&policies.validate_blocking(&program("1"), &Arc::default())), [answer]);
+        assert_eq!(messages(&validate(&policies, "1")), [answer]);
     }
 }
 
-#[tokio::test]
-async fn more_policies_than_the_pool_has_slots_still_decide() {
+#[test]
+fn more_policies_than_the_pool_has_slots_still_decide() {
     let sets: Vec<_> = (0..40).map(|_| only("validate = 'deny'")).collect();
-    sets.iter().for_each(PolicySet::replenish);
+    sets.iter().for_each(|set| set.replenish());
     for policies in &sets {
-        assert_eq!(messages(&validate(policies, "1").await), ["deny"]);
+        assert_eq!(messages(&validate(policies, "1")), ["deny"]);
     }
 }

@@ -6,8 +6,8 @@ use super::*;
 use crate::json::Json;
 use crate::tools::ToolSpec;
 
-#[tokio::test]
-async fn a_policy_is_shown_the_program_and_its_context() {
+#[test]
+fn a_policy_is_shown_the_program_and_its_context() {
     let tool = ToolSpec {
         name: "pay".into(),
         description: Some("Pays".into()),
@@ -22,7 +22,7 @@ async fn a_policy_is_shown_the_program_and_its_context() {
         caller: Some("ci".into()),
     });
     let code = "import time\nnap = time.sleep\nnap(2, why='')\n";
-    let findings = only("validate = 'echo'").validate(&program(code), &context).await;
+    let findings = judge(&only("validate = 'echo'"), code, &context).run().findings;
     let shown = messages(&findings);
     for line in [
         &format!("source {code}"),
@@ -49,20 +49,20 @@ fn a_policy_describes_itself() {
     assert_eq!(info.sha256, "c08e3b86cf618a70d1b85122056aa9438e68ee8454e73d5a021246952c5d824f");
 }
 
-#[tokio::test]
-async fn no_decision_sees_an_earlier_ones_state() {
+#[test]
+fn no_decision_sees_an_earlier_ones_state() {
     let policies = only("validate = 'count', run = 'count'");
     for round in 0..6 {
         if round % 3 != 0 {
             policies.replenish();
         }
-        assert_eq!(messages(&validate(&policies, "1").await), ["0"]);
-        assert_eq!(policies.approve_run(&program("1"), &Arc::default()).await.reason, "0");
+        assert_eq!(messages(&validate(&policies, "1")), ["0"]);
+        assert_eq!(judge(&policies, "1", &Arc::default()).run().ruling.unwrap().reason, "0");
     }
 }
 
-#[tokio::test]
-async fn wasi_grants_nothing_and_answers_alike_every_time() {
+#[test]
+fn wasi_grants_nothing_and_answers_alike_every_time() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
@@ -70,7 +70,7 @@ async fn wasi_grants_nothing_and_answers_alike_every_time() {
 
     let (path, port) = (file.path().display(), address.port());
     let policies = only(&format!("validate = 'world', file = '{path}', port = '{port}'"));
-    let first = validate(&policies, "1").await;
+    let first = validate(&policies, "1");
     assert_eq!(
         messages(&first)[..6],
         [
@@ -82,5 +82,5 @@ async fn wasi_grants_nothing_and_answers_alike_every_time() {
             "clock Some(0)"
         ]
     );
-    assert_eq!(validate(&policies, "1").await, first);
+    assert_eq!(validate(&policies, "1"), first);
 }

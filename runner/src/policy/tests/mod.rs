@@ -25,14 +25,14 @@ fn probe(settings: &str) -> PolicyConfig {
 /// These policies, and none of the built-ins.
 fn load(
     policies: impl IntoIterator<Item = (&'static str, PolicyConfig)>,
-) -> anyhow::Result<PolicySet> {
+) -> anyhow::Result<Arc<PolicySet>> {
     let off =
         BUILTIN_NAMES.map(|name| (name, PolicyConfig { mode: Mode::Off, ..Default::default() }));
     let all = off.into_iter().chain(policies).map(|(name, config)| (name.to_owned(), config));
-    PolicySet::load(&all.collect::<BTreeMap<_, _>>())
+    PolicySet::load(&all.collect::<BTreeMap<_, _>>()).map(Arc::new)
 }
 
-fn only(settings: &str) -> PolicySet {
+fn only(settings: &str) -> Arc<PolicySet> {
     load([("team", probe(settings))]).unwrap()
 }
 
@@ -40,8 +40,14 @@ fn program(code: &str) -> Arc<Program> {
     Arc::new(analyse(code, &["pay"], None).unwrap())
 }
 
-async fn validate(policies: &PolicySet, code: &str) -> Vec<Finding> {
-    policies.validate(&program(code), &Arc::default()).await
+fn judge(policies: &Arc<PolicySet>, code: &str, context: &Arc<Context>) -> Judge {
+    Judge { policies: policies.clone(), program: program(code), context: context.clone() }
+}
+
+/// The validators' findings.
+fn validate(policies: &Arc<PolicySet>, code: &str) -> Vec<Finding> {
+    let opinions = judge(policies, code, &Arc::default()).run().validators;
+    opinions.into_iter().flat_map(|opinion| opinion.findings).collect()
 }
 
 fn messages(findings: &[Finding]) -> Vec<&str> {

@@ -29,7 +29,7 @@ pub struct State {
     pub memory_limit: usize,
     pub printed: Vec<u8>,
     pub random: u64,
-    memory_bytes: usize,
+    pub memory_bytes: usize,
     table_elements: usize,
 }
 

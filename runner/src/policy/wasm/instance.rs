@@ -93,6 +93,11 @@ impl Instance {
         answer
     }
 
+    /// Whether it can be dropped within the time of a [brief](Allowance::BRIEF) call.
+    pub fn is_small(&self) -> bool {
+        self.lane == Lane::Pooled && self.store.data().memory_bytes <= Allowance::BRIEF.memory_bytes
+    }
+
     pub fn printed(&self) -> String {
         printed(&self.store)
     }

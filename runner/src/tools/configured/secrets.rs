@@ -2,8 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::exact::literals;
-use crate::json::Json;
+use crate::json::{Json, Kind};
 
 const MASK: &str = "[redacted]";
 const URL_RESERVED: &AsciiSet =
@@ -63,24 +62,11 @@ impl Secrets {
         if self.0.is_empty() {
             return json;
         }
-        let text = json.as_str();
-        let (mut masked, mut copied) = (String::new(), 0);
-        for range in literals(text) {
-            let token = &text[range.clone()];
-            let decoded = token.contains('\\').then(|| serde_json::from_str::<String>(token).ok());
-            let decoded = decoded.flatten();
-            let value = decoded.as_deref().unwrap_or_else(|| token.trim_matches('"'));
-            if self.occur_in(value) {
-                masked.push_str(&text[copied..range.start]);
-                masked.push_str(Json::of(&self.mask_text(value.to_owned())).as_str());
-                copied = range.end;
-            }
-        }
-        if copied == 0 {
-            return json;
-        }
-        masked.push_str(&text[copied..]);
-        Json::parse(masked.as_bytes()).unwrap_or_else(|_| Json::of(MASK))
+        json.rewrite(|token| {
+            let text = Some(token.text()).filter(|text| self.occur_in(text))?;
+            let is_value = !matches!(token.kind, Kind::Open | Kind::Close);
+            is_value.then(|| Json::of(&self.mask_text(text.into_owned())).as_str().to_owned())
+        })
     }
 }
 

@@ -14,16 +14,16 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::analysis::{Program, analyse};
-use crate::audit::record::{ApprovalRecord, PolicyRecord, RuleRecord, RunRecord, causes};
+use crate::audit::record::{ApprovalRecord, PolicyRecord, RuleRecord, RunRecord};
 use crate::json::Json;
 use crate::outcome::{Finding, Status};
-use crate::policy::{Call, Decision, PolicySet, Ruling};
+use crate::policy::{Call, Decision, Judge, PolicySet, Ruling};
 pub use report::{Change, Example, Group, Report};
 use sessions::{Past, Sessions};
 
 /// Takes logs, oldest first, and sums up what would be decided differently.
 pub struct Replay {
-    policies: PolicySet,
+    policies: Arc<PolicySet>,
     digests: Vec<PolicyRecord>,
     sessions: Sessions,
     report: Report,
@@ -50,7 +50,12 @@ impl Replay {
     /// Starts with nothing counted.
     pub fn new(policies: PolicySet) -> Self {
         let digests = policies.policies().map(PolicyRecord::from).collect();
-        Self { policies, digests, sessions: Sessions::default(), report: Report::default() }
+        Self {
+            policies: policies.into(),
+            digests,
+            sessions: Sessions::default(),
+            report: Report::default(),
+        }
     }
 
     /// Streams one log. Lines that cannot be read are noted in the report and skipped.
@@ -76,8 +81,10 @@ impl Replay {
                 let program = Arc::new(program);
                 let exact = !run.masked && !past.code_is_inexact;
                 let subject = Subject { log, line, run, program: &program, call: None, exact };
-                let ruling = self.decide_run(&subject, &program, &logged);
-                self.decide_calls(&subject, &program, ruling.as_ref(), &mut past);
+                let (policies, context) = (self.policies.clone(), run.context.clone());
+                let judge = Judge { policies, program: program.clone(), context };
+                let ruling = self.decide_run(&subject, &judge, &logged);
+                self.decide_calls(&subject, &judge, ruling.as_ref(), &mut past);
                 if run.started && run.session.is_some() {
                     past.add(&program, run);
                 }
@@ -89,29 +96,17 @@ impl Replay {
     }
 
     /// Returns the approvers' ruling, unless the run would now be denied.
-    fn decide_run(
-        &mut self,
-        subject: &Subject,
-        program: &Arc<Program>,
-        logged: &Verdict,
-    ) -> Option<Ruling> {
-        let context = &subject.run.context;
-        let findings = self.policies.validate_blocking(program, context);
-        self.note_monitored(subject, &findings);
-        let denials: Vec<_> = findings.iter().filter(|finding| finding.enforced).collect();
-        if !denials.is_empty() {
-            self.compare(subject, logged, Decision::Deny, &denials);
-            return None;
-        }
-        let ruling = self.policies.approve_run_blocking(program, context);
-        self.compare_ruling(subject, logged, &ruling);
-        Some(ruling).filter(|ruling| ruling.decision != Decision::Deny)
+    fn decide_run(&mut self, subject: &Subject, judge: &Judge, logged: &Verdict) -> Option<Ruling> {
+        let judgement = judge.run();
+        self.note_monitored(subject, &judgement.findings);
+        self.compare(subject, logged, judgement.decision(), &judgement.causes());
+        judgement.ruling.filter(|ruling| ruling.decision != Decision::Deny)
     }
 
     fn decide_calls(
         &mut self,
         subject: &Subject,
-        program: &Arc<Program>,
+        judge: &Judge,
         ruling: Option<&Ruling>,
         past: &mut Past,
     ) {
@@ -128,14 +123,7 @@ impl Replay {
             let call = Call { name: record.name.clone(), arguments };
             past.calls_are_inexact |= record.masked;
             if let Some(ruling) = ruling {
-                let context = &subject.run.context;
-                let now = self.policies.approve_call_blocking(
-                    program,
-                    context,
-                    ruling,
-                    &call,
-                    &past.calls,
-                );
+                let now = judge.call(ruling, &call, &past.calls);
                 let exact = subject.exact && !past.calls_are_inexact;
                 self.compare_ruling(
                     &Subject { call: Some(&call), exact, ..*subject },
@@ -153,7 +141,7 @@ impl Replay {
 
     fn compare_ruling(&mut self, subject: &Subject, logged: &Verdict, ruling: &Ruling) {
         self.note_monitored(subject, &ruling.findings);
-        self.compare(subject, logged, ruling.decision, &causes(ruling).collect::<Vec<_>>());
+        self.compare(subject, logged, ruling.decision, &ruling.causes().collect::<Vec<_>>());
     }
 
     fn compare(&mut self, subject: &Subject, logged: &Verdict, now: Decision, why: &[&Finding]) {

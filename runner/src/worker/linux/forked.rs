@@ -15,8 +15,8 @@ use rustix::process::{Signal, pidfd_send_signal};
 use tokio::io::Interest;
 
 use super::template::Template;
-use crate::worker::channel::Socket;
 use crate::worker::handle::{Exit, Holdings, Process};
+use crate::worker::protocol::Socket;
 use crate::worker::reactor::{Registered, register};
 
 /// See the module.

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
-use crate::worker::frame::Service;
 use crate::worker::handle::Worker;
 use crate::worker::mounts::Mounts;
+use crate::worker::protocol::Service;
 
 const NANOSECONDS: i64 = 1_000_000_000;
 

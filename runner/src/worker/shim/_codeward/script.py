@@ -56,7 +56,10 @@ class Script:
             self._channel.send(kind, 0, payload)
 
     def run(self, request: bytes) -> tuple[int, bytes]:
-        source, last, assigns_result, needs_loop, in_session, tools = decode(request)
+        order = decode(request)
+        source, last, tools = order["source"], order["last_expression"], order["tools"]
+        assigns_result, needs_loop = order["assigns_result"], order["needs_event_loop"]
+        in_session = order["afterwards"] == "wait"
         self._pieces += 1
         file = "<code>" if self._pieces == 1 else f"<code {self._pieces}>"
         self._tools.declare(tools)

@@ -49,7 +49,17 @@ class _Rehearsal(Script):
 
 def _request(code: str, needs_loop: bool) -> bytes:
     tools = {"tool": ["n"]} if "tool" in code else {}
-    return encode([code, [code.rfind("\n") + 1, len(code)], False, needs_loop, False, tools])
+    order = {
+        "source": code,
+        "last_expression": [code.rfind("\n") + 1, len(code)],
+        "assigns_result": False,
+        "needs_event_loop": needs_loop,
+        "modules": ["asyncio"] if needs_loop else [],
+        "calls_tools": bool(tools),
+        "tools": tools,
+        "afterwards": "exit",
+    }
+    return encode(order)
 
 
 _PLAIN_REQUEST = _request(_PLAIN, False)

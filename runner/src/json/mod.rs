@@ -1,5 +1,7 @@
 //! JSON that crosses the runner as text, so that large integers, `2.0` and key order survive.
 
+mod scan;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -7,8 +9,14 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
+pub use scan::{Kind, Token, tokens};
+
 /// The deepest nesting of a value from the code. Common JSON readers stop at 128.
 pub const MAX_DEPTH: usize = 100;
+/// The longest number. Past it, the parsers of CPython and pydantic refuse, or take quadratic time.
+pub const MAX_DIGITS: usize = 4300;
+/// serde_json takes an object with this key for a value of its own.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 /// One valid JSON value, on one line. Cheap to clone.
 #[derive(Clone, Debug, Serialize)]
@@ -27,6 +35,15 @@ pub enum JsonError {
     /// An object has a key twice.
     #[error("the key {0:?} appears twice in one object")]
     DuplicateKey(String),
+    /// An object has the key that the runner's JSON library keeps for itself.
+    #[error("the key {RESERVED_KEY:?} is reserved")]
+    ReservedKey,
+    /// A string holds half a surrogate pair.
+    #[error("a string holds half a surrogate pair")]
+    NotUnicode,
+    /// A number is longer than [`MAX_DIGITS`], or too large for a float.
+    #[error("a number has more than {MAX_DIGITS} digits, or is out of range; pass it as text")]
+    LongNumber,
 }
 
 impl Json {
@@ -53,18 +70,16 @@ impl Json {
         serde_json::from_str(self.as_str())
     }
 
-    /// Refuses what two readers could take differently: a check might see the first of two equal
-    /// keys and the tool the second.
+    /// Refuses what two readers could take differently, or could choke on. A check might see the
+    /// first of two equal keys, and the tool the second.
     pub fn unambiguous(self) -> Result<Self, JsonError> {
-        let text = self.as_str();
-        let bytes = text.as_bytes();
         // One set for each level, reused by the objects at that level.
         let mut keys: Vec<FxHashSet<Cow<str>>> = Vec::new();
-        let (mut at, mut depth, mut string) = (0, 0, 0..0);
-        while at < bytes.len() {
-            match bytes[at] {
-                b'{' | b'[' if depth == MAX_DEPTH => return Err(JsonError::TooDeep),
-                b'{' | b'[' => {
+        let mut depth = 0;
+        for token in tokens(self.as_str()) {
+            match token.kind {
+                Kind::Open if depth == MAX_DEPTH => return Err(JsonError::TooDeep),
+                Kind::Open => {
                     match keys.get_mut(depth) {
                         Some(seen) if seen.capacity() <= 64 => seen.clear(),
                         Some(seen) => *seen = FxHashSet::default(),
@@ -72,32 +87,53 @@ impl Json {
                     }
                     depth += 1;
                 }
-                b'}' | b']' => depth -= 1,
-                b'"' => {
-                    let start = at;
-                    at += 1;
-                    while bytes[at] != b'"' {
-                        at += if bytes[at] == b'\\' { 2 } else { 1 };
+                Kind::Close => depth -= 1,
+                Kind::Key => {
+                    let key = token.decoded().ok_or(JsonError::NotUnicode)?;
+                    if key == RESERVED_KEY {
+                        return Err(JsonError::ReservedKey);
                     }
-                    string = start..at + 1;
-                }
-                b':' => {
-                    let quoted = &text[string.clone()];
-                    let key = match quoted.contains('\\') {
-                        true => Cow::Owned(serde_json::from_str(quoted)?),
-                        false => Cow::Borrowed(&quoted[1..quoted.len() - 1]),
-                    };
                     if let Some(twice) = keys[depth - 1].replace(key) {
-                        return Err(JsonError::DuplicateKey(twice.into_owned()));
+                        return Err(JsonError::DuplicateKey(twice.chars().take(100).collect()));
                     }
                 }
-                _ => {}
+                Kind::Text if token.raw.contains("\\u") && token.decoded().is_none() => {
+                    return Err(JsonError::NotUnicode);
+                }
+                Kind::Number if is_unreadable(&token) => return Err(JsonError::LongNumber),
+                Kind::Text | Kind::Number => {}
             }
-            at += 1;
         }
         drop(keys);
         Ok(self)
     }
+
+    /// The same value in a form that every common reader takes, with nothing lost: a number that
+    /// is too long becomes text, and so does all of a value that is still not
+    /// [unambiguous](Self::unambiguous).
+    pub fn readable(self) -> Self {
+        self.clone().unambiguous().unwrap_or_else(|_| {
+            let quoted = self.rewrite(|it| is_unreadable(it).then(|| format!("\"{}\"", it.raw)));
+            quoted.unambiguous().unwrap_or_else(|_| Self::of(self.as_str()))
+        })
+    }
+
+    /// The value with each token replaced for which `replace` gives new text.
+    ///
+    /// # Panics
+    /// If a replacement is not a whole string or number.
+    pub fn rewrite(&self, replace: impl FnMut(&Token) -> Option<String>) -> Self {
+        match scan::rewrite(self.as_str(), replace) {
+            Cow::Borrowed(_) => self.clone(),
+            Cow::Owned(text) => Self(RawValue::from_string(text).expect("still JSON").into()),
+        }
+    }
+}
+
+fn is_unreadable(token: &Token) -> bool {
+    token.kind == Kind::Number
+        && (token.raw.trim_start_matches('-').len() > MAX_DIGITS
+            || (token.raw.contains(['e', 'E']) && token.raw.parse().is_ok_and(f64::is_infinite)))
 }
 
 impl From<&RawValue> for Json {

@@ -25,6 +25,9 @@ pub enum FromWorker {
     Abandon { number: u32 },
     /// `S`
     Service { number: u32, service: Service },
+    /// `E`: the report that follows is not the end. The interpreter then exits in full, which may
+    /// print, write files and take time.
+    Exiting,
     /// `D`: the result, or nothing.
     Done(Option<Json>),
     /// `F`: the code raised.
@@ -86,7 +89,7 @@ pub fn decode(input: &mut BytesMut, limit: usize) -> Result<Option<FromWorker>, 
     let Some(&kind) = input.first() else { return Ok(None) };
     let limit = match kind {
         b'C' | b'D' => limit,
-        b'X' | b'S' | b'F' | b'L' => REPORT_BYTES,
+        b'X' | b'S' | b'E' | b'F' | b'L' => REPORT_BYTES,
         _ => return Err(Violation::Malformed),
     };
     let Some(mut header) = input.get(1..HEADER) else { return Ok(None) };
@@ -115,12 +118,8 @@ fn interpret(kind: u8, number: u32, payload: &[u8]) -> Option<FromWorker> {
         b'X' => FromWorker::Abandon { number },
         b'S' => FromWorker::Service { number, service: serde_json::from_slice(payload).ok()? },
         b'D' if payload.is_empty() => FromWorker::Done(None),
-        b'D' => {
-            // Two keys may have become one string; as text, nothing of the value is lost.
-            let result = Json::parse(payload).ok()?;
-            let as_text = |_| Json::of(result.as_str());
-            FromWorker::Done(Some(result.clone().unambiguous().unwrap_or_else(as_text)))
-        }
+        b'D' => FromWorker::Done(Some(Json::parse(payload).ok()?.readable())),
+        b'E' => FromWorker::Exiting,
         b'F' => FromWorker::Failed(serde_json::from_slice(payload).ok()?),
         _ => FromWorker::Exceeded(serde_json::from_slice(payload).ok()?),
     })

@@ -1,0 +1,91 @@
+//! The order in which policies are asked, and how their answers combine. The engine, the case
+//! harness, replay and `explain` all decide here, so they cannot disagree.
+
+use std::sync::Arc;
+
+use super::loaded::Policy;
+use super::wasm::{Question, Subject};
+use super::{Call, CallHistory, Context, Decision, Opinion, PolicySet, Ruling};
+use crate::analysis::Program;
+use crate::outcome::Finding;
+
+/// Puts questions about one run to a set of policies. It starts no tool, and each question blocks
+/// until it is answered.
+#[derive(Clone)]
+pub struct Judge {
+    /// The policies to ask.
+    pub policies: Arc<PolicySet>,
+    /// The code.
+    pub program: Arc<Program>,
+    /// What the run is given, and who asked for it.
+    pub context: Arc<Context>,
+}
+
+/// What the policies make of a run.
+#[derive(Clone, Debug)]
+pub struct Judgement {
+    /// The validators' findings in source order, and then the approvers'.
+    pub findings: Vec<Finding>,
+    /// Absent if a validator denied the code, since approvers see only what validators accept.
+    pub ruling: Option<Ruling>,
+    /// Each validator's own answer.
+    pub validators: Vec<Opinion>,
+    /// Each approver's own answer.
+    pub approvers: Vec<Opinion>,
+}
+
+impl Judge {
+    /// Whether the run may start.
+    pub fn run(&self) -> Judgement {
+        let validators = self.ask(Question::Code, |policy| policy.info.validates);
+        let found = validators.iter().flat_map(|opinion| &opinion.findings);
+        let mut findings: Vec<_> = found.cloned().collect();
+        findings.sort_by_key(|finding| finding.span.start);
+        if findings.iter().any(|finding| finding.enforced) {
+            return Judgement { findings, ruling: None, validators, approvers: Vec::new() };
+        }
+        let approvers = self.ask(Question::Run, |policy| policy.info.approves);
+        let ruling = Ruling::combine(approvers.clone());
+        findings.extend(ruling.findings.iter().cloned());
+        Judgement { findings, ruling: Some(ruling), validators, approvers }
+    }
+
+    /// Whether one call may be made. `run` is the ruling under which the run started, and
+    /// `earlier` holds the calls before this one.
+    pub fn call(&self, run: &Ruling, call: &Call, earlier: &CallHistory) -> Ruling {
+        let mut ruling = Ruling::default();
+        if run.watches(&call.name) {
+            let question = Question::Call(call.clone(), earlier.clone());
+            let watches = |policy: &Policy| run.is_watched(&call.name, &policy.info.name);
+            ruling = Ruling::combine(self.ask(question, watches));
+        }
+        // A tool's `requires_approval` is its owner's word, so no choice of policies can lift it.
+        let required = || self.context.tool(&call.name).is_some_and(|tool| tool.requires_approval);
+        if ruling.decision == Decision::Allow && required() && !run.covers(&call.name) {
+            ruling.decision = Decision::Ask;
+            ruling.reason = format!("the tool `{}` requires approval", call.name);
+        }
+        ruling
+    }
+
+    fn ask(&self, question: Question, is_asked: impl Fn(&Policy) -> bool) -> Vec<Opinion> {
+        let subject = Subject::new(&self.program, &self.context, question);
+        let asked = self.policies.loaded().filter(|policy| is_asked(policy));
+        asked.map(|policy| policy.decide(&subject)).collect()
+    }
+}
+
+impl Judgement {
+    /// The strictest enforced decision.
+    pub fn decision(&self) -> Decision {
+        self.ruling.as_ref().map_or(Decision::Deny, |ruling| ruling.decision)
+    }
+
+    /// The findings that made the decision what it is.
+    pub fn causes(&self) -> Vec<&Finding> {
+        match &self.ruling {
+            Some(ruling) => ruling.causes().collect(),
+            None => self.findings.iter().filter(|finding| finding.enforced).collect(),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The frame that hands code to a worker, with all that the shim must know about that code.
+
+use serde::Serialize;
+
+use crate::analysis::Program;
+use crate::json::Json;
+
+/// Code, encoded for a worker. Making one takes as long as the code is large.
+#[derive(Clone)]
+pub struct Order(Json);
+
+/// What the interpreter does once the code has run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Afterwards {
+    /// It ends, as it does after a script.
+    Exit,
+    /// It keeps its state for the session's next call.
+    Wait,
+}
+
+#[derive(Serialize)]
+struct Fields<'a> {
+    source: &'a str,
+    /// In characters, which is how Python indexes text.
+    last_expression: Option<[usize; 2]>,
+    assigns_result: bool,
+    needs_event_loop: bool,
+    /// Top-level names of the modules that the code imports or uses.
+    modules: Vec<&'a str>,
+    calls_tools: bool,
+    /// Each tool's function, with its parameters in order.
+    tools: &'a Json,
+    afterwards: Afterwards,
+}
+
+impl Order {
+    pub fn new(program: &Program, tools: &Json, afterwards: Afterwards) -> Self {
+        let source = &program.source;
+        let characters = |offset: u32| source[..offset as usize].chars().count();
+        let last = program.last_expression;
+        Self(Json::of(&Fields {
+            source,
+            last_expression: last.map(|span| [span.start, span.end].map(characters)),
+            assigns_result: program.assigns_result,
+            needs_event_loop: program.needs_event_loop,
+            modules: program.modules(),
+            calls_tools: program.calls_tools(),
+            tools,
+            afterwards,
+        }))
+    }
+
+    /// For code without tools, after which the interpreter ends.
+    pub fn last(program: &Program) -> Self {
+        Self::new(program, &Json::of(&serde_json::Map::new()), Afterwards::Exit)
+    }
+
+    pub fn payload(&self) -> &Json {
+        &self.0
+    }
+}
