@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::capture::{Snapshot, Watched};
-use super::handle::Worker;
+use super::files::capture::{Snapshot, Watched};
 use super::pool::Pool;
+use super::pool::Worker;
 use super::protocol::{Afterwards, Order, Service};
 use crate::analysis::Program;
 use crate::config::Limits;

@@ -6,13 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 use super::launcher::Launcher;
-use super::protocol::FromWorker;
-use super::shim::{short_digest, write_whole};
 use super::warmth::Rehearsal;
 use crate::json::Json;
-
-/// Where the system keeps fonts.
-pub const FOLDERS: [&str; 2] = ["/usr/share/fonts", "/usr/local/share/fonts"];
+use crate::worker::protocol::FromWorker;
+use crate::worker::setup::interpreter::FONT_FOLDERS;
+use crate::worker::shim::{short_digest, write_whole};
 
 const BUILD: &str = "\
 import os, matplotlib, matplotlib.font_manager as fonts
@@ -35,7 +33,8 @@ pub async fn list(launcher: &Launcher) -> Result<Json> {
 /// Installing a package or a font changes its folder's time, and so this name.
 fn cached_at(launcher: &Launcher) -> PathBuf {
     let libraries = launcher.interpreter.libraries.iter().map(PathBuf::as_path);
-    let fonts = FOLDERS.iter().flat_map(|folder| Path::new(folder).read_dir()).flatten().flatten();
+    let fonts =
+        FONT_FOLDERS.iter().flat_map(|folder| Path::new(folder).read_dir()).flatten().flatten();
     let stamp =
         |path: &Path| format!("{path:?} {:?}", path.metadata().and_then(|m| m.modified()).ok());
     let stamps = libraries.map(stamp).chain(fonts.map(|entry| stamp(&entry.path())));

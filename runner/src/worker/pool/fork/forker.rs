@@ -10,18 +10,18 @@ use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::forked::Forked;
-use super::ruleset::usable_abi;
-use super::seccomp;
 use super::template::{NoNamespaces, Started, Template};
 use crate::config::Isolation;
-use crate::worker::handle::Worker;
-use crate::worker::interpreter::Interpreter;
-use crate::worker::launcher::Confinement;
-use crate::worker::pipe::Pipe;
+use crate::worker::confine::Confinement;
+use crate::worker::confine::ruleset::usable_abi;
+use crate::worker::confine::seccomp;
+use crate::worker::files::scratch::ScratchRoot;
+use crate::worker::pool::handle::Worker;
+use crate::worker::pool::pipe::Pipe;
+use crate::worker::pool::warmth::Rehearsal;
 use crate::worker::protocol::{Channel, Socket};
-use crate::worker::scratch::ScratchRoot;
-use crate::worker::settings::Settings;
-use crate::worker::warmth::Rehearsal;
+use crate::worker::setup::interpreter::Interpreter;
+use crate::worker::setup::settings::Settings;
 
 /// How long a run waits for a worker, a template's replacement included.
 const FORK_PATIENCE: Duration = Duration::from_secs(30);

@@ -18,18 +18,18 @@ use tokio::process::Child;
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::plan::Plan;
-use super::root;
-use super::ruleset::Rules;
-use super::steps::{FIRST_FREE, Steps};
 use crate::config::Isolation;
-use crate::worker::handle::Exit;
-use crate::worker::interpreter::Interpreter;
-use crate::worker::launcher::Confinement;
-use crate::worker::pipe::Pipe;
+use crate::worker::confine::Confinement;
+use crate::worker::confine::plan::Plan;
+use crate::worker::confine::root;
+use crate::worker::confine::ruleset::Rules;
+use crate::worker::confine::steps::{FIRST_FREE, Steps};
+use crate::worker::pool::handle::Exit;
+use crate::worker::pool::pipe::Pipe;
+use crate::worker::pool::warmth::Rehearsal;
 use crate::worker::reactor::{Registered, register};
-use crate::worker::settings::{START_PATIENCE, Settings};
-use crate::worker::warmth::Rehearsal;
+use crate::worker::setup::interpreter::Interpreter;
+use crate::worker::setup::settings::{START_PATIENCE, Settings};
 
 const PACKET_BYTES: usize = 1 << 16;
 

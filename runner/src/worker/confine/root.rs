@@ -9,8 +9,8 @@ use libc::AT_FDCWD;
 
 use super::readable::Readable;
 use super::steps::{FIRST_FREE, Steps, call};
-use crate::worker::mounts::{Mounts, OUTPUT};
-use crate::worker::trail::overlap;
+use crate::worker::files::mounts::{Mounts, OUTPUT};
+use crate::worker::files::trail::overlap;
 
 /// One tmpfs holds both folders, so that they share one size.
 const SCRATCH: &str = "/.scratch";

@@ -6,26 +6,31 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Timespec, Timestamps};
 use rustix::io::{Errno, Result};
 
-use crate::worker::handle::Worker;
-use crate::worker::mounts::Mounts;
+use super::mounts::Mounts;
+use super::scratch::Scratch;
 use crate::worker::protocol::Service;
 
 const NANOSECONDS: i64 = 1_000_000_000;
 
 /// Returns an error number, or 0.
-pub fn change_metadata(worker: &Worker, mounts: &Mounts, request: Service) -> i32 {
+pub fn change_metadata(
+    pid: Option<u32>,
+    scratch: Option<&Scratch>,
+    mounts: &Mounts,
+    request: Service,
+) -> i32 {
     let Service::Metadata { descriptor, path, mode, times } = request else {
         return libc::EINVAL;
     };
-    let changed = named(worker, descriptor, path)
-        .and_then(|path| open_if_writable(worker, mounts, &path))
+    let changed = named(pid, descriptor, path)
+        .and_then(|path| open_if_writable(scratch, mounts, &path))
         .and_then(|file| apply(&file, mode, times));
     changed.err().map_or(0, Errno::raw_os_error)
 }
 
-fn named(worker: &Worker, descriptor: Option<u32>, path: Option<PathBuf>) -> Result<PathBuf> {
+fn named(pid: Option<u32>, descriptor: Option<u32>, path: Option<PathBuf>) -> Result<PathBuf> {
     let Some(descriptor) = descriptor else { return path.ok_or(Errno::INVAL) };
-    let pid = worker.process.pid().ok_or(Errno::BADF)?;
+    let pid = pid.ok_or(Errno::BADF)?;
     let mut base =
         std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).or(Err(Errno::BADF))?;
     base.extend(path);
@@ -33,8 +38,8 @@ fn named(worker: &Worker, descriptor: Option<u32>, path: Option<PathBuf>) -> Res
 }
 
 /// The name is only a claim: the kernel resolves it beneath a writable place, through no link.
-fn open_if_writable(worker: &Worker, mounts: &Mounts, path: &Path) -> Result<OwnedFd> {
-    let own = worker.scratch.iter().flat_map(|scratch| [scratch.work(), scratch.tmp()]);
+fn open_if_writable(scratch: Option<&Scratch>, mounts: &Mounts, path: &Path) -> Result<OwnedFd> {
+    let own = scratch.iter().flat_map(|scratch| [scratch.work(), scratch.tmp()]);
     let mounted = mounts.all.iter().filter(|mount| mount.writable).map(|mount| mount.host.clone());
     let place = own.chain(mounted).find(|place| path.starts_with(place)).ok_or(Errno::PERM)?;
     let flags = OFlags::PATH | OFlags::CLOEXEC;

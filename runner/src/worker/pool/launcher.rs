@@ -3,39 +3,18 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use serde::Serialize;
 
-use super::handle::Worker;
-use super::interpreter::Interpreter;
 #[cfg(target_os = "linux")]
-use super::linux;
-use super::protocol::Service;
-use super::scratch::ScratchRoot;
-use super::settings::Settings;
+use super::fork;
+use super::handle::Worker;
 use super::spawn::spawn;
 use super::warmth::Rehearsal;
 use crate::config::Isolation;
-
-/// The confinement in force.
-#[derive(Clone, Debug, Serialize)]
-pub struct Confinement {
-    /// `namespaces`, `landlock` or `process`.
-    pub tier: Isolation,
-    /// The version of Landlock in use.
-    pub landlock_abi: Option<u32>,
-    /// Why `kernel` had to do without namespaces.
-    pub namespaces_refused: Option<String>,
-}
-
-impl Confinement {
-    pub(super) const NONE: Self =
-        Self { tier: Isolation::Process, landlock_abi: None, namespaces_refused: None };
-
-    /// Whether mounts appear at their `path`, and not where the host has them.
-    pub fn has_private_root(&self) -> bool {
-        self.tier == Isolation::Namespaces
-    }
-}
+use crate::worker::confine::Confinement;
+use crate::worker::files::scratch::ScratchRoot;
+use crate::worker::protocol::Service;
+use crate::worker::setup::interpreter::Interpreter;
+use crate::worker::setup::settings::Settings;
 
 /// A source of workers.
 pub struct Launcher {
@@ -47,7 +26,7 @@ pub struct Launcher {
 
 enum Way {
     #[cfg(target_os = "linux")]
-    Fork(Arc<linux::Forker>),
+    Fork(Arc<fork::Forker>),
     /// The first worker was started to learn about the interpreter.
     Spawn { root: Arc<ScratchRoot>, first: Mutex<Option<Box<Worker>>> },
 }
@@ -57,9 +36,9 @@ impl Launcher {
     pub async fn start(settings: Arc<Settings>, common: Vec<&'static str>) -> Result<Self> {
         let unconfined = settings.config.isolation == Isolation::Process;
         #[cfg(target_os = "linux")]
-        if !unconfined || linux::can_fork() {
+        if !unconfined || fork::can_fork() {
             let (forker, interpreter, confinement) =
-                linux::Forker::start(&settings, &common).await?;
+                fork::Forker::start(&settings, &common).await?;
             return Ok(Self { settings, interpreter, confinement, way: Way::Fork(forker) });
         }
         let _ = common;
@@ -112,7 +91,12 @@ impl Launcher {
     pub fn change_metadata(&self, worker: &Worker, request: Service) -> i32 {
         #[cfg(target_os = "linux")]
         if self.confinement.tier == Isolation::Landlock {
-            return linux::change_metadata(worker, &self.settings.mounts, request);
+            return crate::worker::files::metadata::change_metadata(
+                worker.process.pid(),
+                worker.scratch.as_deref(),
+                &self.settings.mounts,
+                request,
+            );
         }
         let _ = (worker, request);
         const EPERM: i32 = 1;

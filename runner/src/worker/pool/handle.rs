@@ -5,11 +5,12 @@ use std::sync::Arc;
 use cap_std::fs::Dir;
 use futures_util::future::BoxFuture;
 
+use super::holdings::holdings;
 use super::pipe::Pipe;
-use super::protocol::{Channel, FromWorker, Order, ToWorker};
-use super::scratch::Scratch;
-use super::settings::START_PATIENCE;
 use crate::config::Limits;
+use crate::worker::files::scratch::Scratch;
+use crate::worker::protocol::{Channel, FromWorker, Order, ToWorker};
+use crate::worker::setup::settings::START_PATIENCE;
 
 /// Root is exempt from the kernel's own limit on threads.
 const MAX_THREADS: u64 = 512;
@@ -19,14 +20,6 @@ const MAX_THREADS: u64 = 512;
 pub enum Exit {
     Code(i32),
     Signal(i32),
-}
-
-/// What a process holds that no resource limit counts.
-#[derive(Default)]
-pub struct Holdings {
-    pub threads: u64,
-    /// In files that are open but have no name.
-    pub unlinked_bytes: u64,
 }
 
 /// Control of a worker's process. Dropping it kills the process.
@@ -56,7 +49,7 @@ pub struct Worker {
 
 impl Worker {
     /// Hands over code. An error means that the worker died before it got any.
-    pub(super) async fn send(&mut self, order: &Order) -> std::io::Result<()> {
+    pub async fn send(&mut self, order: &Order) -> std::io::Result<()> {
         self.channel.send(ToWorker::Run, 0, order.payload().as_str());
         self.channel.push().await
     }
@@ -77,7 +70,7 @@ impl Worker {
     }
 
     /// Measures what the kernel does not limit, and names a limit that was passed.
-    pub(super) fn overuse(&self, limits: &Limits) -> impl Future<Output = Option<String>> + use<> {
+    pub fn overuse(&self, limits: &Limits) -> impl Future<Output = Option<String>> + use<> {
         let (process, scratch) = (self.process.clone(), self.scratch.clone());
         let most = limits.scratch_bytes;
         let measure = tokio::task::spawn_blocking(move || {
@@ -99,19 +92,11 @@ impl Worker {
     pub async fn destroy(self) {
         self.process.kill();
         self.process.ended().await;
-        let used = !super::capture::is_empty(&self.folder) || self.scratch.is_some();
+        let used = !crate::worker::files::capture::is_empty(&self.folder) || self.scratch.is_some();
         if used {
             // Freeing files takes as long as there are many.
             let files = (self.folder, self.scratch);
             let _ = tokio::task::spawn_blocking(move || drop(files)).await;
         }
     }
-}
-
-#[cfg(target_os = "linux")]
-use super::linux::holdings;
-
-#[cfg(not(target_os = "linux"))]
-fn holdings(_pid: u32, _count_files: bool) -> Holdings {
-    Holdings::default()
 }

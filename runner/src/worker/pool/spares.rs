@@ -17,7 +17,7 @@ const BACK_TO_BACK: Duration = Duration::from_millis(2);
 
 type Spare = AbortOnDropHandle<Result<(Worker, Counted)>>;
 
-/// See the module.
+/// A queue of workers that have run no code.
 pub struct Spares {
     pub launcher: Arc<Launcher>,
     state: Mutex<State>,

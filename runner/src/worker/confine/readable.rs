@@ -2,9 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::worker::fonts;
-use crate::worker::interpreter::Interpreter;
-use crate::worker::trail::Trail;
+use crate::worker::files::trail::Trail;
+use crate::worker::setup::interpreter::{FONT_FOLDERS, Interpreter};
 
 /// The one device that may be written.
 pub const NULL: &str = "/dev/null";
@@ -46,7 +45,7 @@ pub struct Readable {
 
 impl Readable {
     pub fn of(interpreter: &Interpreter) -> Self {
-        let system = SYSTEM.iter().chain(&fonts::FOLDERS).map(PathBuf::from);
+        let system = SYSTEM.iter().chain(&FONT_FOLDERS).map(PathBuf::from);
         let installed =
             interpreter.prefixes.iter().flat_map(|at| IN_PREFIX.map(|part| at.join(part)));
         let mut named: Vec<_> =

@@ -8,6 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+/// Where the system keeps fonts.
+pub const FONT_FOLDERS: [&str; 2] = ["/usr/share/fonts", "/usr/local/share/fonts"];
+
 const WRAPPER_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The CPython that workers run.

@@ -25,7 +25,7 @@ pub enum Argument {
 /// `call!(steps, "purpose", SYS_name, arguments...)`
 macro_rules! call {
     ($steps:expr, $purpose:expr, $call:ident $(, $argument:expr)* $(,)?) => {
-        $steps.push($purpose, libc::$call, vec![$($crate::worker::linux::steps::Argument::from($argument)),*])
+        $steps.push($purpose, libc::$call, vec![$($crate::worker::confine::steps::Argument::from($argument)),*])
     };
 }
 pub(super) use call;

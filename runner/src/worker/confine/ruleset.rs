@@ -10,8 +10,8 @@ use landlock::{
 };
 
 use super::readable::{NULL, Readable};
-use crate::worker::mounts::Mounts;
-use crate::worker::scratch::Scratch;
+use crate::worker::files::mounts::Mounts;
+use crate::worker::files::scratch::Scratch;
 
 /// Linux 5.19. Before it, no file could be moved between folders.
 const OLDEST_ABI: u32 = 2;

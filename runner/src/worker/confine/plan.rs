@@ -11,11 +11,11 @@ use super::root::{self, Root};
 use super::ruleset::Rules;
 use super::seccomp;
 use super::steps::{FIRST_FREE, Steps, call};
+use super::tier::Confinement;
 use crate::config::Isolation;
-use crate::worker::interpreter::Interpreter;
-use crate::worker::launcher::Confinement;
-use crate::worker::mounts::OUTPUT;
-use crate::worker::settings::Settings;
+use crate::worker::files::mounts::OUTPUT;
+use crate::worker::setup::interpreter::Interpreter;
+use crate::worker::setup::settings::Settings;
 
 /// Where the shim puts the descriptors that the runner passes. Code's own files start at 3.
 const RULESET: i32 = 62;

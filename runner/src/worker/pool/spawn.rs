@@ -12,12 +12,12 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::handle::{Exit, Process, Worker};
-use super::interpreter::Interpreter;
 use super::pipe::Pipe;
-use super::protocol::{Channel, Socket};
-use super::protocol::{FromWorker, ToWorker};
-use super::scratch::ScratchRoot;
-use super::settings::{START_PATIENCE, Settings};
+use crate::worker::files::scratch::ScratchRoot;
+use crate::worker::protocol::{Channel, Socket};
+use crate::worker::protocol::{FromWorker, ToWorker};
+use crate::worker::setup::interpreter::Interpreter;
+use crate::worker::setup::settings::{START_PATIENCE, Settings};
 
 /// Starts one worker, and learns from it which interpreter it is.
 pub async fn spawn(settings: &Settings, root: &Arc<ScratchRoot>) -> Result<(Worker, Interpreter)> {

@@ -3,7 +3,6 @@
 use std::io::IoSliceMut;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use cap_std::fs::Dir;
@@ -15,11 +14,12 @@ use rustix::process::{Signal, pidfd_send_signal};
 use tokio::io::Interest;
 
 use super::template::Template;
-use crate::worker::handle::{Exit, Holdings, Process};
+use crate::worker::pool::handle::{Exit, Process};
+use crate::worker::pool::holdings::field;
 use crate::worker::protocol::Socket;
 use crate::worker::reactor::{Registered, register};
 
-/// See the module.
+/// The process of a forked worker. Dropping it kills the process.
 pub struct Forked {
     pidfd: Registered,
     /// As the template knows it, which in a PID namespace is not as the host does.
@@ -93,22 +93,4 @@ impl Drop for Forked {
         self.kill();
         self.template.reap();
     }
-}
-
-/// Asks `/proc` what a process holds.
-pub fn holdings(pid: u32, count_files: bool) -> Holdings {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let open = count_files.then(|| std::fs::read_dir(format!("/proc/{pid}/fd")).ok()).flatten();
-    let files = open.into_iter().flatten().flat_map(|entry| std::fs::metadata(entry?.path()));
-    let unlinked = files.filter(|file| file.is_file() && file.nlink() == 0);
-    let by_inode: std::collections::BTreeMap<_, _> =
-        unlinked.map(|file| (file.ino(), file.len())).collect();
-    Holdings {
-        threads: field(&status, "Threads:").unwrap_or(0).into(),
-        unlinked_bytes: by_inode.values().fold(0, |sum, size| sum.saturating_add(*size)),
-    }
-}
-
-fn field(text: &str, name: &str) -> Option<u32> {
-    text.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
 }

@@ -8,9 +8,9 @@ use anyhow::Result;
 
 use super::environment::{self, Variables};
 use super::interpreter::{self, Interpreter};
-use super::mounts::Mounts;
-use super::shim;
 use crate::config::Config;
+use crate::worker::files::mounts::Mounts;
+use crate::worker::shim;
 
 /// How long an interpreter may take to start and to import `preload`.
 pub const START_PATIENCE: Duration = Duration::from_secs(300);

@@ -8,18 +8,20 @@ use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
+use super::fonts;
 use super::handle::Worker;
-use super::interpreter::Interpreter;
-use super::launcher::{Confinement, Launcher};
-use super::mounts::Mounts;
-use super::protocol::Service;
-use super::settings::Settings;
+use super::launcher::Launcher;
 use super::spares::Spares;
 use super::warmth::{HEAVY, LIGHT, Rehearsal, is_light};
-use super::{fonts, scratch};
 use crate::analysis::Program;
 use crate::config::Config;
 use crate::json::Json;
+use crate::worker::confine::Confinement;
+use crate::worker::files::mounts::Mounts;
+use crate::worker::files::scratch;
+use crate::worker::protocol::Service;
+use crate::worker::setup::interpreter::Interpreter;
+use crate::worker::setup::settings::Settings;
 
 /// For each template.
 const SPARES: usize = 4;
@@ -33,7 +35,7 @@ pub enum Demand {
     Steady,
 }
 
-/// See the module.
+/// The templates of one configuration, with their spare workers.
 pub struct Pool {
     full: Spares,
     /// From a smaller template, for code that needs no more. Absent if anything is preloaded.
@@ -84,14 +86,14 @@ impl Pool {
     }
 
     /// A worker for `program` alone, or else for any code.
-    pub(super) async fn take(&self, program: Option<&Program>) -> Result<Worker> {
+    pub(in crate::worker) async fn take(&self, program: Option<&Program>) -> Result<Worker> {
         let light = self.light.as_ref().filter(|_| program.is_some_and(is_light));
         let spares = light.unwrap_or(&self.full);
         spares.take(program.map(Rehearsal::like).unwrap_or_default()).await
     }
 
     /// Destroys a worker in the background.
-    pub(super) fn dispose(&self, worker: Worker) {
+    pub(in crate::worker) fn dispose(&self, worker: Worker) {
         self.disposals.spawn_on(worker.destroy(), &self.runtime);
     }
 
@@ -106,7 +108,7 @@ impl Pool {
     }
 
     /// Answers a worker's request, as JSON.
-    pub(super) fn serve(
+    pub(in crate::worker) fn serve(
         self: &Arc<Self>,
         worker: &Worker,
         service: Service,

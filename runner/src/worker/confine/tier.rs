@@ -1,0 +1,26 @@
+//! Which tier of confinement is in force.
+
+use serde::Serialize;
+
+use crate::config::Isolation;
+
+/// The confinement in force.
+#[derive(Clone, Debug, Serialize)]
+pub struct Confinement {
+    /// `namespaces`, `landlock` or `process`.
+    pub tier: Isolation,
+    /// The version of Landlock in use.
+    pub landlock_abi: Option<u32>,
+    /// Why `kernel` had to do without namespaces.
+    pub namespaces_refused: Option<String>,
+}
+
+impl Confinement {
+    pub(crate) const NONE: Self =
+        Self { tier: Isolation::Process, landlock_abi: None, namespaces_refused: None };
+
+    /// Whether mounts appear at their `path`, and not where the host has them.
+    pub fn has_private_root(&self) -> bool {
+        self.tier == Isolation::Namespaces
+    }
+}

@@ -1,0 +1,16 @@
+//! Starting workers, keeping spare ones, and ending them.
+
+mod fonts;
+#[cfg(target_os = "linux")]
+mod fork;
+mod handle;
+mod holdings;
+mod launcher;
+mod pipe;
+mod spares;
+mod spawn;
+mod supply;
+mod warmth;
+
+pub use handle::{Exit, Worker};
+pub use supply::{Demand, Pool};
