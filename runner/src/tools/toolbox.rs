@@ -90,6 +90,11 @@ impl Toolbox {
             && self.tools.get(name).is_some_and(|tool| tool.schema.is_none())
     }
 
+    /// An upper bound on the memory that [`Self::admit`] takes.
+    pub fn working_bytes(&self, _name: &str, arguments: &Json) -> usize {
+        (64 << 10) + 12 * arguments.as_str().len()
+    }
+
     /// A tool that [`Self::admit`] has accepted a call of.
     pub fn tool(&self, name: &str) -> &Tool {
         &self.tools[name]
