@@ -173,11 +173,10 @@ class _Workers:
             if self._rehearse and rehearsal:
                 self._rehearse(rehearsal, self._channel)
             self._hand_over()
-            Script(self._channel, self._payload_limit, self.confined).serve()
+            script = Script(self._channel, self._payload_limit, self.confined)
         except BaseException as error:
             startup.give_up(f"failed: {type(error).__name__}: {error}")
-        finally:
-            os._exit(70)
+        script.serve()  # Never returns: its SystemExit ends the interpreter.
 
     def _confine(self, scratch: bytes, descriptors: memoryview) -> None:
         for descriptor, place in zip(descriptors, (_CHANNEL, 1, 2, _RULESET)):  # noqa: B905
