@@ -41,6 +41,7 @@ pub mod folders;
 pub mod json;
 pub mod mcp;
 mod memory;
+mod offload;
 pub mod outcome;
 pub mod policy;
 mod random;
