@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Map, Value};
 use unicode_ident::{is_xid_continue, is_xid_start};
 
-use super::ToolSpec;
+use super::spec::ToolSpec;
 
 const KEYWORDS: [&str; 35] = [
     "False", "None", "True", "and", "as", "assert", "async", "await", "break", "class", "continue",

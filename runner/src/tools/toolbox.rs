@@ -6,17 +6,17 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value};
 
-use super::ToolSpec;
+use super::schema::Schema;
 use super::signature::function_name;
-use crate::json::{Json, Token};
+use super::spec::ToolSpec;
+use crate::json::Json;
 
 const MAX_TOOLS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 256;
 /// Names that the code's globals already give a meaning.
 const RESERVED: [&str; 2] = ["call_tool", "asyncio"];
 const LISTED_TOOLS: usize = 100;
-const LISTED_ERRORS: usize = 5;
-const ERROR_CHARACTERS: usize = 300;
+const QUICK_BYTES: usize = 4096;
 
 /// Declarations that were checked, with their schemas compiled.
 pub struct Toolbox {
@@ -34,7 +34,7 @@ pub struct Tool {
     /// The runner makes its calls, not the caller.
     pub configured: bool,
     pub timeout: Option<Duration>,
-    schema: Option<jsonschema::Validator>,
+    schema: Option<Schema>,
 }
 
 impl Toolbox {
@@ -65,34 +65,27 @@ impl Toolbox {
         let refuse = |why: String| format!("the arguments of {name} are not valid: {why}");
         let arguments =
             arguments.clone().unambiguous().map_err(|error| refuse(error.to_string()))?;
-        let Some(schema) = &tool.schema else { return Ok(tool) };
-        let value = checkable(&arguments).map_err(|error| refuse(error.to_string()))?;
-        if schema.is_valid(&value) {
-            return Ok(tool);
-        }
-        let errors = schema.iter_errors(&value).take(LISTED_ERRORS).map(|error| {
-            let mut text = error.to_string();
-            if text.len() > ERROR_CHARACTERS {
-                text = error.masked().to_string().chars().take(ERROR_CHARACTERS).collect();
-            }
-            match error.instance_path().to_string().strip_prefix('/') {
-                Some(path) => format!("{path}: {text}"),
-                None => text,
-            }
-        });
-        Err(refuse(errors.collect::<Vec<_>>().join("; ")))
+        tool.schema.as_ref().map_or(Ok(()), |schema| schema.check(&arguments)).map_err(refuse)?;
+        Ok(tool)
     }
 
     /// Whether [`Self::admit`] is sure to take no longer than a hop to another thread would.
     pub fn admits_quickly(&self, name: &str, arguments: &Json) -> bool {
-        const QUICK_BYTES: usize = 4096;
         arguments.as_str().len() <= QUICK_BYTES
-            && self.tools.get(name).is_some_and(|tool| tool.schema.is_none())
+            && self.tools.get(name).is_some_and(|tool| {
+                tool.schema.as_ref().is_none_or(|schema| schema.accepts_quickly(arguments))
+            })
     }
 
     /// An upper bound on the memory that [`Self::admit`] takes.
-    pub fn working_bytes(&self, _name: &str, arguments: &Json) -> usize {
-        (64 << 10) + 12 * arguments.as_str().len()
+    pub fn working_bytes(&self, name: &str, arguments: &Json) -> usize {
+        let length = arguments.as_str().len();
+        // The search for a repeated key has freed its sets before the schema is checked.
+        let keys = (16 << 10) + 10 * length;
+        match self.tools.get(name).is_some_and(|tool| tool.schema.is_some()) {
+            true => keys.max(Schema::working_bytes(length)),
+            false => keys,
+        }
     }
 
     /// A tool that [`Self::admit`] has accepted a call of.
@@ -112,18 +105,6 @@ impl Toolbox {
     }
 }
 
-/// The arguments as a schema sees them. It reads large integers as floats, so one that is too large
-/// even for that stands as the largest float. The tool still gets the exact text.
-fn checkable(arguments: &Json) -> serde_json::Result<Value> {
-    let is_huge =
-        |token: &Token| token.is_integer() && token.raw.parse().is_ok_and(f64::is_infinite);
-    let largest = |token: &Token| {
-        let sign = if token.raw.starts_with('-') { "-" } else { "" };
-        is_huge(token).then(|| format!("{sign}{:e}", f64::MAX))
-    };
-    arguments.to().or_else(|_| arguments.rewrite(largest).to())
-}
-
 impl Tool {
     fn compile(spec: &ToolSpec, configured: bool) -> Result<(Self, Vec<String>), String> {
         if spec.name.is_empty() || spec.name.len() > MAX_NAME_BYTES {
@@ -141,8 +122,9 @@ impl Tool {
         let schema = schema.map_err(|error| invalid(error.to_string()))?;
         let properties = schema.as_ref().and_then(|schema| schema.get("properties")?.as_object());
         let order = properties.into_iter().flat_map(Map::keys).cloned().collect();
-        let schema = schema.as_ref().map(jsonschema::validator_for).transpose();
-        let schema = schema.map_err(|error| invalid(error.to_string()))?;
+        let schema = spec.input_schema.as_ref().zip(schema.as_ref());
+        let schema = schema.map(|(source, tree)| Schema::compile(source, tree));
+        let schema = schema.transpose().map_err(invalid)?;
         Ok((Self { configured, timeout: timeout.transpose()?, schema }, order))
     }
 }

@@ -1,0 +1,143 @@
+//! Checks arguments against a JSON Schema, in bounded time and memory.
+
+mod compare;
+mod document;
+mod faults;
+mod instance;
+mod meter;
+mod pattern;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use jsonschema::paths::Location;
+use jsonschema::{
+    Keyword, PatternOptions, Retrieve, ValidationError, ValidationOptions, Validator,
+};
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value, json};
+
+use self::document::Document;
+use self::faults::{Parts, Union};
+use self::instance::{Instance, Metered};
+use self::meter::Meter;
+use self::pattern::{KEY_BACKTRACKS, Pattern};
+use crate::json::Json;
+
+/// Longer arguments take too long even to index.
+const QUICK_BYTES: usize = 2048;
+/// The longest argument with the format `regex`. Parsing one takes hundreds of times its size.
+const REGEX_BYTES: usize = 4096;
+const TOO_COSTLY: &str =
+    "checking them against the schema takes too much work; pass less in one call";
+
+pub struct Schema {
+    source: Json,
+    validator: Validator<Metered>,
+    /// Compiled at the first refusal.
+    parts: OnceLock<Option<Parts>>,
+    key_steps: u64,
+    /// The first match of one may have to build an automaton, which is never quick.
+    has_patterns: bool,
+}
+
+impl Schema {
+    /// `tree` is `source`, parsed.
+    pub fn compile(source: &Json, tree: &Value) -> Result<Self, String> {
+        let validator = options().build(tree).map_err(|error| error.to_string())?;
+        let (mut key_steps, mut has_patterns) = (0, false);
+        each_field(tree, &mut |key, value| match (key, value) {
+            ("patternProperties", Value::Object(patterns)) => {
+                let patterns = patterns.keys().filter_map(|text| Pattern::new(text));
+                key_steps += patterns.map(|pattern| pattern.key_steps()).sum::<u64>();
+                has_patterns = true;
+            }
+            ("pattern", Value::String(_)) => has_patterns = true,
+            ("format", Value::String(format)) if format == "regex" => has_patterns = true,
+            _ => {}
+        });
+        let (source, parts) = (source.clone(), OnceLock::new());
+        Ok(Self { source, validator, parts, key_steps, has_patterns })
+    }
+
+    /// The error names the values that are wrong.
+    pub fn check(&self, arguments: &Json) -> Result<(), String> {
+        let meter = || Meter::for_length(arguments.as_str().len());
+        if self.accepts(arguments, meter()).ok_or(TOO_COSTLY)? {
+            return Ok(());
+        }
+        let described = self.parts().and_then(|parts| {
+            faults::describe(parts, Document::new(arguments, meter(), self.key_steps)?)
+        });
+        Err(described.unwrap_or_else(|| "they do not match the schema".into()))
+    }
+
+    /// Whether [`Self::check`] takes next to no time, as shown by doing it on a tiny allowance.
+    pub fn accepts_quickly(&self, arguments: &Json) -> bool {
+        !self.has_patterns
+            && arguments.as_str().len() <= QUICK_BYTES
+            && self.accepts(arguments, Meter::quick()) == Some(true)
+    }
+
+    /// An upper bound on the memory of [`Self::check`], for arguments of `length` bytes.
+    pub fn working_bytes(length: usize) -> usize {
+        // Four times the text for the index, and as much for sets of items or of keys.
+        8 * length + Meter::bytes_for(length)
+    }
+
+    /// None if the meter ran out, since the validator saw false values from then on.
+    fn accepts(&self, arguments: &Json, meter: Meter) -> Option<bool> {
+        let document = Document::new(arguments, meter, self.key_steps)?;
+        let valid = self.validator.is_valid(Instance::root(&document));
+        (!document.meter.is_spent()).then_some(valid)
+    }
+
+    fn parts(&self) -> Option<&Parts> {
+        let compile = || {
+            let options = options().with_keyword("anyOf", union).with_keyword("oneOf", union);
+            options.build_map(&self.source.to().ok()?).ok().map(Arc::new)
+        };
+        self.parts.get_or_init(compile).as_ref()
+    }
+}
+
+/// Replaces whatever the crate would do to a string out of the meter's sight.
+fn options() -> ValidationOptions<'static, Arc<dyn Retrieve>, Metered> {
+    static REGEX: LazyLock<Validator> = LazyLock::new(|| {
+        jsonschema::draft7::new(&json!({"format": "regex"})).expect("the schema is valid")
+    });
+    jsonschema::options_for::<Metered>()
+        .with_keyword("pattern", pattern)
+        .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(KEY_BACKTRACKS))
+        .with_format("regex", |text: &str| {
+            text.len() <= REGEX_BYTES && REGEX.is_valid(&text.into())
+        })
+        .with_content_media_type("application/json", |text| {
+            serde_json::from_str::<IgnoredAny>(text).is_ok()
+        })
+}
+
+type Compiled<'a> = Result<Box<dyn for<'i> Keyword<'i, Metered>>, ValidationError<'a>>;
+
+fn pattern<'a>(_: &'a Map<String, Value>, value: &'a Value, _: Location) -> Compiled<'a> {
+    match value.as_str().and_then(Pattern::new) {
+        Some(pattern) => Ok(Box::new(pattern)),
+        None => Err(ValidationError::schema(format!("{value} is not a regular expression"))),
+    }
+}
+
+fn union<'a>(_: &'a Map<String, Value>, value: &'a Value, location: Location) -> Compiled<'a> {
+    Ok(Box::new(Union::new(location.as_str(), value.as_array().map_or(0, Vec::len))))
+}
+
+fn each_field(value: &Value, visit: &mut impl FnMut(&str, &Value)) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| each_field(item, visit)),
+        Value::Object(fields) => fields.iter().for_each(|(key, field)| {
+            visit(key, field);
+            each_field(field, visit);
+        }),
+        _ => {}
+    }
+}
