@@ -5,15 +5,26 @@ use ruff_python_ast::{Expr, Number, UnaryOp};
 /// The expression's value as JSON, if it is a literal that JSON can hold.
 pub(super) fn json(expr: &Expr) -> Option<String> {
     let mut text = String::new();
-    write(expr, &mut text).map(|()| text)
+    write(expr, &mut text)?;
+    text.shrink_to_fit();
+    Some(text)
 }
 
 pub(super) fn quote(text: &str) -> String {
-    serde_json::to_string(text).unwrap_or_default()
+    // Sized ahead: control characters take six bytes each, and growing could double that.
+    let escapes = text.bytes().map(|byte| match byte {
+        b'"' | b'\\' | b'\n' | b'\t' => 1,
+        ..b' ' => 5,
+        _ => 0,
+    });
+    let mut json = Vec::with_capacity(text.len() + escapes.sum::<usize>() + 2);
+    serde_json::to_writer(&mut json, text).expect("text has a JSON form");
+    String::from_utf8(json).expect("JSON is text")
 }
 
 fn write(expr: &Expr, out: &mut String) -> Option<()> {
     match expr {
+        Expr::StringLiteral(string) if out.is_empty() => *out = quote(string.value.to_str()),
         Expr::StringLiteral(string) => out.push_str(&quote(string.value.to_str())),
         Expr::NoneLiteral(_) => out.push_str("null"),
         Expr::BooleanLiteral(flag) => out.push_str(if flag.value { "true" } else { "false" }),
@@ -58,55 +69,49 @@ fn write_all<T>(
     Some(())
 }
 
-/// One step of a replacement field, such as `.real` or `[0]`.
+/// A part of a replacement field.
 #[derive(Debug, PartialEq)]
 pub(super) enum Step<'a> {
+    /// A field begins, with the argument's position or keyword; empty for the next one.
+    Argument(&'a str),
+    /// Such as `.real`.
     Attribute(&'a str),
+    /// Such as `[0]`.
     Item(&'a str),
 }
 
-/// A replacement field: the argument's position or keyword (empty for the next one) and its steps.
-#[derive(Debug, PartialEq)]
-pub(super) struct Field<'a> {
-    pub argument: &'a str,
-    pub steps: Vec<Step<'a>>,
-}
-
-/// The fields that `str.format` would look up, those within format specifications included.
-pub(super) fn format_fields(template: &str) -> Vec<Field<'_>> {
+/// What `str.format` would look up, within format specifications too.
+pub(super) fn format_steps(template: &str) -> impl Iterator<Item = Step<'_>> {
     fn take<'a>(rest: &mut &'a str, ends: &[char]) -> &'a str {
         let taken;
         (taken, *rest) = rest.split_at(rest.find(ends).unwrap_or(rest.len()));
         taken
     }
     const ENDS: &[char] = &['.', '[', '!', ':', '{', '}'];
-    let mut fields = Vec::new();
-    let mut rest = template;
-    let mut open = 0_usize;
-    while let Some(at) = rest.find(['{', '}']) {
-        let closes = rest[at..].starts_with('}');
-        rest = &rest[at + 1..];
-        if closes {
-            open = open.saturating_sub(1);
-        } else if open == 0 && rest.starts_with('{') {
-            rest = &rest[1..];
-        } else {
-            open += 1;
-            let mut field = Field { argument: take(&mut rest, ENDS), steps: Vec::new() };
-            loop {
-                if let Some(after) = rest.strip_prefix('.') {
-                    rest = after;
-                    field.steps.push(Step::Attribute(take(&mut rest, ENDS)));
-                } else if let Some(after) = rest.strip_prefix('[') {
-                    rest = after;
-                    field.steps.push(Step::Item(take(&mut rest, &[']'])));
-                    rest = rest.strip_prefix(']').unwrap_or(rest);
-                } else {
-                    break;
-                }
-            }
-            fields.push(field);
+    let (mut rest, mut open, mut in_field) = (template, 0_usize, false);
+    std::iter::from_fn(move || {
+        if in_field && let Some(after) = rest.strip_prefix('.') {
+            rest = after;
+            return Some(Step::Attribute(take(&mut rest, ENDS)));
         }
-    }
-    fields
+        if in_field && let Some(after) = rest.strip_prefix('[') {
+            rest = after;
+            let key = take(&mut rest, &[']']);
+            rest = rest.strip_prefix(']').unwrap_or(rest);
+            return Some(Step::Item(key));
+        }
+        loop {
+            let at = rest.find(['{', '}'])?;
+            let closes = rest[at..].starts_with('}');
+            rest = &rest[at + 1..];
+            if closes {
+                open = open.saturating_sub(1);
+            } else if open == 0 && rest.starts_with('{') {
+                rest = &rest[1..];
+            } else {
+                (open, in_field) = (open + 1, true);
+                return Some(Step::Argument(take(&mut rest, ENDS)));
+            }
+        }
+    })
 }

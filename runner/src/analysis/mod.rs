@@ -2,19 +2,26 @@
 //!
 //! Nothing here judges code. It reports facts, and policies decide.
 
+mod budget;
+mod fact;
 mod flow;
 mod library;
 mod literal;
+mod measure;
+mod node;
 mod parse;
 mod program;
+mod scan;
 mod source;
 #[cfg(test)]
 mod tests;
 mod tree;
 
+pub use budget::{MAX_SOURCE_BYTES, working_bytes};
+pub use fact::{Argument, Detail, Fact, FactKind, Span, Usage};
 pub use flow::History;
-pub use parse::MAX_SOURCE_BYTES;
-pub use program::*;
+pub use node::{Node, NodeKind};
+pub use program::Program;
 pub use source::clean as checked_text;
 
 use crate::outcome::CodeError;
@@ -27,7 +34,7 @@ pub fn analyse(
     tools: &[&str],
     history: Option<&History>,
 ) -> Result<Program, CodeError> {
-    parse::check_size(code)?;
+    measure::check_size(code)?;
     let source = source::clean(code);
     let program = parse::with_tree(&source, |body| flow::resolve(&source, body, tools, history))??;
     Ok(Program { source, ..program })

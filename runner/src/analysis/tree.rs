@@ -3,15 +3,17 @@
 use ruff_python_ast::{self as ast, Expr, Pattern, Stmt};
 use ruff_text_size::{Ranged, TextRange};
 
-use super::flow::span;
-use super::{Node, literal, parse};
+use super::fact::span;
+use super::node::{Node, NodeKind as K};
+use super::{literal, parse};
 
 /// The tree of `source`, which is known to parse.
 pub(super) fn flatten(source: &str) -> Vec<Node> {
     let flatten = |body: &[Stmt]| {
         let mut tree = Tree { source, nodes: Vec::new(), parent: None };
         let whole = TextRange::up_to((source.len() as u32).into());
-        tree.node("", "Module", &whole, None, |tree| tree.block("body", body));
+        tree.node("", K::Module, &whole, None, |tree| tree.block("body", body));
+        tree.nodes.shrink_to_fit();
         tree.nodes
     };
     parse::with_tree(source, flatten).unwrap_or_default()
@@ -35,7 +37,7 @@ macro_rules! node {
 
 impl Tree<'_> {
     /// Adds a node and makes it the parent of those that follow.
-    fn open(&mut self, field: Field, kind: &'static str, at: &impl Ranged, value: Option<&str>) {
+    fn open(&mut self, field: Field, kind: K, at: &impl Ranged, value: Option<&str>) {
         let value = value.map(str::to_owned);
         self.nodes.push(Node { kind, parent: self.parent, field, value, span: span(at) });
         self.parent = Some(self.nodes.len() as u32 - 1);
@@ -44,7 +46,7 @@ impl Tree<'_> {
     fn node(
         &mut self,
         field: Field,
-        kind: &'static str,
+        kind: K,
         at: &impl Ranged,
         value: Option<&str>,
         children: impl FnOnce(&mut Self),
@@ -60,65 +62,65 @@ impl Tree<'_> {
     }
 
     fn statement(&mut self, f: Field, at: &Stmt) {
-        let pick = |second: bool, kinds: [&'static str; 2]| kinds[usize::from(second)];
+        let pick = |second: bool, kinds: [K; 2]| kinds[usize::from(second)];
         match at {
             Stmt::FunctionDef(it) => node!(self, f,
-                pick(it.is_async, ["FunctionDef", "AsyncFunctionDef"]), at, Some(&it.name),
+                pick(it.is_async, [K::FunctionDef, K::AsyncFunctionDef]), at, Some(&it.name),
                 "decorator_list" => all(it.decorator_list.iter().map(|it| &it.expression)),
                 "type_params" => type_parameters(it.type_params.as_deref()),
                 "args" => parameters(Some(&it.parameters)),
                 "returns" => all(it.returns.as_deref()), "body" => block(&it.body)),
-            Stmt::ClassDef(it) => node!(self, f, "ClassDef", at, Some(&it.name),
+            Stmt::ClassDef(it) => node!(self, f, K::ClassDef, at, Some(&it.name),
                 "decorator_list" => all(it.decorator_list.iter().map(|it| &it.expression)),
                 "type_params" => type_parameters(it.type_params.as_deref()),
                 "bases" => all(it.bases()), "keywords" => keywords(it.keywords()),
                 "body" => block(&it.body)),
             Stmt::Return(it) => {
-                node!(self, f, "Return", at, None, "value" => all(it.value.as_deref()))
+                node!(self, f, K::Return, at, None, "value" => all(it.value.as_deref()))
             }
-            Stmt::Delete(it) => node!(self, f, "Delete", at, None, "targets" => all(&it.targets)),
-            Stmt::TypeAlias(it) => node!(self, f, "TypeAlias", at, None, "name" => expr(&it.name),
+            Stmt::Delete(it) => node!(self, f, K::Delete, at, None, "targets" => all(&it.targets)),
+            Stmt::TypeAlias(it) => node!(self, f, K::TypeAlias, at, None, "name" => expr(&it.name),
                 "type_params" => type_parameters(it.type_params.as_deref()),
                 "value" => expr(&it.value)),
-            Stmt::Assign(it) => node!(self, f, "Assign", at, None,
+            Stmt::Assign(it) => node!(self, f, K::Assign, at, None,
                 "targets" => all(&it.targets), "value" => expr(&it.value)),
-            Stmt::AugAssign(it) => node!(self, f, "AugAssign", at, Some(it.op.as_str()),
+            Stmt::AugAssign(it) => node!(self, f, K::AugAssign, at, Some(it.op.as_str()),
                 "target" => expr(&it.target), "value" => expr(&it.value)),
             Stmt::AnnAssign(it) => {
-                node!(self, f, "AnnAssign", at, None, "target" => expr(&it.target),
+                node!(self, f, K::AnnAssign, at, None, "target" => expr(&it.target),
                 "annotation" => expr(&it.annotation), "value" => all(it.value.as_deref()))
             }
-            Stmt::For(it) => node!(self, f, pick(it.is_async, ["For", "AsyncFor"]), at, None,
+            Stmt::For(it) => node!(self, f, pick(it.is_async, [K::For, K::AsyncFor]), at, None,
                 "target" => expr(&it.target), "iter" => expr(&it.iter),
                 "body" => block(&it.body), "orelse" => block(&it.orelse)),
-            Stmt::While(it) => node!(self, f, "While", at, None,
+            Stmt::While(it) => node!(self, f, K::While, at, None,
                 "test" => expr(&it.test), "body" => block(&it.body), "orelse" => block(&it.orelse)),
-            Stmt::If(it) => node!(self, f, "If", at, None, "test" => expr(&it.test),
+            Stmt::If(it) => node!(self, f, K::If, at, None, "test" => expr(&it.test),
                 "body" => block(&it.body), "orelse" => clauses(&it.elif_else_clauses)),
-            Stmt::With(it) => node!(self, f, pick(it.is_async, ["With", "AsyncWith"]), at, None,
+            Stmt::With(it) => node!(self, f, pick(it.is_async, [K::With, K::AsyncWith]), at, None,
                 "items" => with_items(&it.items), "body" => block(&it.body)),
-            Stmt::Match(it) => node!(self, f, "Match", at, None,
+            Stmt::Match(it) => node!(self, f, K::Match, at, None,
                 "subject" => expr(&it.subject), "cases" => cases(&it.cases)),
-            Stmt::Raise(it) => node!(self, f, "Raise", at, None,
+            Stmt::Raise(it) => node!(self, f, K::Raise, at, None,
                 "exc" => all(it.exc.as_deref()), "cause" => all(it.cause.as_deref())),
-            Stmt::Try(it) => node!(self, f, pick(it.is_star, ["Try", "TryStar"]), at, None,
+            Stmt::Try(it) => node!(self, f, pick(it.is_star, [K::Try, K::TryStar]), at, None,
                 "body" => block(&it.body), "handlers" => handlers(&it.handlers),
                 "orelse" => block(&it.orelse), "finalbody" => block(&it.finalbody)),
-            Stmt::Assert(it) => node!(self, f, "Assert", at, None,
+            Stmt::Assert(it) => node!(self, f, K::Assert, at, None,
                 "test" => expr(&it.test), "msg" => all(it.msg.as_deref())),
-            Stmt::Import(it) => node!(self, f, "Import", at, None, "names" => aliases(&it.names)),
-            Stmt::ImportFrom(it) => node!(self, f, "ImportFrom", at, it.module.as_deref(),
+            Stmt::Import(it) => node!(self, f, K::Import, at, None, "names" => aliases(&it.names)),
+            Stmt::ImportFrom(it) => node!(self, f, K::ImportFrom, at, it.module.as_deref(),
                 "names" => aliases(&it.names)),
             Stmt::Global(it) => {
-                node!(self, f, "Global", at, Some(&words(it.names.iter().map(|it| it.as_str()))))
+                node!(self, f, K::Global, at, Some(&words(it.names.iter().map(|it| it.as_str()))))
             }
             Stmt::Nonlocal(it) => {
-                node!(self, f, "Nonlocal", at, Some(&words(it.names.iter().map(|it| it.as_str()))))
+                node!(self, f, K::Nonlocal, at, Some(&words(it.names.iter().map(|it| it.as_str()))))
             }
-            Stmt::Expr(it) => node!(self, f, "Expr", at, None, "value" => expr(&it.value)),
-            Stmt::Break(_) => node!(self, f, "Break", at, None),
-            Stmt::Continue(_) => node!(self, f, "Continue", at, None),
-            Stmt::Pass(_) | Stmt::IpyEscapeCommand(_) => node!(self, f, "Pass", at, None),
+            Stmt::Expr(it) => node!(self, f, K::Expr, at, None, "value" => expr(&it.value)),
+            Stmt::Break(_) => node!(self, f, K::Break, at, None),
+            Stmt::Continue(_) => node!(self, f, K::Continue, at, None),
+            Stmt::Pass(_) | Stmt::IpyEscapeCommand(_) => node!(self, f, K::Pass, at, None),
         }
     }
 
@@ -126,7 +128,7 @@ impl Tree<'_> {
     fn clauses(&mut self, f: Field, clauses: &[ast::ElifElseClause]) {
         for clause in clauses {
             let Some(test) = &clause.test else { return self.block(f, &clause.body) };
-            self.open(f, "If", &clause.range.cover(clauses[clauses.len() - 1].range), None);
+            self.open(f, K::If, &clause.range.cover(clauses[clauses.len() - 1].range), None);
             self.expr("test", test);
             self.block("body", &clause.body);
         }
@@ -134,41 +136,41 @@ impl Tree<'_> {
 
     fn with_items(&mut self, f: Field, items: &[ast::WithItem]) {
         for it in items {
-            node!(self, f, "withitem", it, None, "context_expr" => expr(&it.context_expr),
+            node!(self, f, K::WithItem, it, None, "context_expr" => expr(&it.context_expr),
                 "optional_vars" => all(it.optional_vars.as_deref()));
         }
     }
 
     fn cases(&mut self, f: Field, cases: &[ast::MatchCase]) {
         for it in cases {
-            node!(self, f, "match_case", it, None, "pattern" => patterns([&it.pattern]),
+            node!(self, f, K::MatchCase, it, None, "pattern" => patterns([&it.pattern]),
                 "guard" => all(it.guard.as_deref()), "body" => block(&it.body));
         }
     }
 
     fn handlers(&mut self, f: Field, handlers: &[ast::ExceptHandler]) {
         for ast::ExceptHandler::ExceptHandler(it) in handlers {
-            node!(self, f, "ExceptHandler", it, it.name.as_deref(),
+            node!(self, f, K::ExceptHandler, it, it.name.as_deref(),
                 "type" => all(it.type_.as_deref()), "body" => block(&it.body));
         }
     }
 
     fn aliases(&mut self, f: Field, aliases: &[ast::Alias]) {
-        aliases.iter().for_each(|it| node!(self, f, "alias", it, Some(&it.name)));
+        aliases.iter().for_each(|it| node!(self, f, K::Alias, it, Some(&it.name)));
     }
 
     fn keywords(&mut self, f: Field, keywords: &[ast::Keyword]) {
         for it in keywords {
-            node!(self, f, "keyword", it, it.arg.as_deref(), "value" => expr(&it.value));
+            node!(self, f, K::Keyword, it, it.arg.as_deref(), "value" => expr(&it.value));
         }
     }
 
     fn type_parameters(&mut self, f: Field, parameters: Option<&ast::TypeParams>) {
         for it in parameters.into_iter().flat_map(|all| &all.type_params) {
             let (kind, bound) = match it {
-                ast::TypeParam::TypeVar(it) => ("TypeVar", it.bound.as_deref()),
-                ast::TypeParam::TypeVarTuple(_) => ("TypeVarTuple", None),
-                ast::TypeParam::ParamSpec(_) => ("ParamSpec", None),
+                ast::TypeParam::TypeVar(it) => (K::TypeVar, it.bound.as_deref()),
+                ast::TypeParam::TypeVarTuple(_) => (K::TypeVarTuple, None),
+                ast::TypeParam::ParamSpec(_) => (K::ParamSpec, None),
             };
             node!(self, f, kind, it, Some(it.name()),
                 "bound" => all(bound), "default_value" => all(it.default()));
@@ -178,10 +180,10 @@ impl Tree<'_> {
     fn parameters(&mut self, f: Field, parameters: Option<&ast::Parameters>) {
         let Some(it) = parameters else {
             let start = self.nodes.last().map_or(0, |lambda| lambda.span.start);
-            return node!(self, f, "arguments", &TextRange::empty(start.into()), None);
+            return node!(self, f, K::Arguments, &TextRange::empty(start.into()), None);
         };
         let parameter = |tree: &mut Self, f, it: &ast::Parameter| {
-            node!(tree, f, "arg", it, Some(&it.name), "annotation" => all(it.annotation()));
+            node!(tree, f, K::Arg, it, Some(&it.name), "annotation" => all(it.annotation()));
         };
         let with_defaults = |tree: &mut Self, f, defaults, all: &[ast::ParameterWithDefault]| {
             for it in all {
@@ -189,7 +191,7 @@ impl Tree<'_> {
                 tree.all(defaults, it.default());
             }
         };
-        self.node(f, "arguments", it, None, |tree| {
+        self.node(f, K::Arguments, it, None, |tree| {
             with_defaults(tree, "posonlyargs", "defaults", &it.posonlyargs);
             with_defaults(tree, "args", "defaults", &it.args);
             it.vararg.iter().for_each(|it| parameter(tree, "vararg", it));
@@ -205,24 +207,24 @@ impl Tree<'_> {
     fn pattern(&mut self, f: Field, at: &Pattern) {
         match at {
             Pattern::MatchValue(it) => {
-                node!(self, f, "MatchValue", at, None, "value" => expr(&it.value))
+                node!(self, f, K::MatchValue, at, None, "value" => expr(&it.value))
             }
             Pattern::MatchSingleton(_) => {
-                node!(self, f, "MatchSingleton", at, Some(&self.source[at.range()]))
+                node!(self, f, K::MatchSingleton, at, Some(&self.source[at.range()]))
             }
-            Pattern::MatchSequence(it) => node!(self, f, "MatchSequence", at, None,
+            Pattern::MatchSequence(it) => node!(self, f, K::MatchSequence, at, None,
                 "patterns" => patterns(&it.patterns)),
-            Pattern::MatchMapping(it) => node!(self, f, "MatchMapping", at, it.rest.as_deref(),
+            Pattern::MatchMapping(it) => node!(self, f, K::MatchMapping, at, it.rest.as_deref(),
                 "keys" => all(&it.keys), "patterns" => patterns(&it.patterns)),
             Pattern::MatchClass(ast::PatternMatchClass { cls, arguments, .. }) => node!(self, f,
-                "MatchClass", at, Some(&words(arguments.keywords.iter().map(|it| it.attr.as_str()))),
+                K::MatchClass, at, Some(&words(arguments.keywords.iter().map(|it| it.attr.as_str()))),
                 "cls" => expr(cls), "patterns" => patterns(&arguments.patterns),
                 "kwd_patterns" => patterns(arguments.keywords.iter().map(|it| &it.pattern))),
-            Pattern::MatchStar(it) => node!(self, f, "MatchStar", at, it.name.as_deref()),
-            Pattern::MatchAs(it) => node!(self, f, "MatchAs", at, it.name.as_deref(),
+            Pattern::MatchStar(it) => node!(self, f, K::MatchStar, at, it.name.as_deref()),
+            Pattern::MatchAs(it) => node!(self, f, K::MatchAs, at, it.name.as_deref(),
                 "pattern" => patterns(it.pattern.as_deref())),
             Pattern::MatchOr(it) => {
-                node!(self, f, "MatchOr", at, None, "patterns" => patterns(&it.patterns))
+                node!(self, f, K::MatchOr, at, None, "patterns" => patterns(&it.patterns))
             }
         }
     }
@@ -234,69 +236,71 @@ impl Tree<'_> {
     fn expr(&mut self, f: Field, at: &Expr) {
         match at {
             Expr::BoolOp(it) => {
-                node!(self, f, "BoolOp", at, Some(it.op.as_str()), "values" => all(&it.values))
+                node!(self, f, K::BoolOp, at, Some(it.op.as_str()), "values" => all(&it.values))
             }
-            Expr::Named(it) => node!(self, f, "NamedExpr", at, None,
+            Expr::Named(it) => node!(self, f, K::NamedExpr, at, None,
                 "target" => expr(&it.target), "value" => expr(&it.value)),
-            Expr::BinOp(it) => node!(self, f, "BinOp", at, Some(it.op.as_str()),
+            Expr::BinOp(it) => node!(self, f, K::BinOp, at, Some(it.op.as_str()),
                 "left" => expr(&it.left), "right" => expr(&it.right)),
-            Expr::UnaryOp(it) => node!(self, f, "UnaryOp", at, Some(it.op.as_str()),
+            Expr::UnaryOp(it) => node!(self, f, K::UnaryOp, at, Some(it.op.as_str()),
                 "operand" => expr(&it.operand)),
-            Expr::Lambda(it) => node!(self, f, "Lambda", at, None,
+            Expr::Lambda(it) => node!(self, f, K::Lambda, at, None,
                 "args" => parameters(it.parameters.as_deref()), "body" => expr(&it.body)),
-            Expr::If(it) => node!(self, f, "IfExp", at, None,
+            Expr::If(it) => node!(self, f, K::IfExp, at, None,
                 "body" => expr(&it.body), "test" => expr(&it.test), "orelse" => expr(&it.orelse)),
-            Expr::Dict(it) => self.node(f, "Dict", at, None, |tree| {
+            Expr::Dict(it) => self.node(f, K::Dict, at, None, |tree| {
                 for item in &it.items {
                     tree.all("keys", &item.key);
                     tree.expr("values", &item.value);
                 }
             }),
-            Expr::Set(it) => node!(self, f, "Set", at, None, "elts" => all(&it.elts)),
-            Expr::List(it) => node!(self, f, "List", at, None, "elts" => all(&it.elts)),
-            Expr::Tuple(it) => node!(self, f, "Tuple", at, None, "elts" => all(&it.elts)),
-            Expr::ListComp(it) => node!(self, f, "ListComp", at, None,
+            Expr::Set(it) => node!(self, f, K::Set, at, None, "elts" => all(&it.elts)),
+            Expr::List(it) => node!(self, f, K::List, at, None, "elts" => all(&it.elts)),
+            Expr::Tuple(it) => node!(self, f, K::Tuple, at, None, "elts" => all(&it.elts)),
+            Expr::ListComp(it) => node!(self, f, K::ListComp, at, None,
                 "elt" => expr(&it.elt), "generators" => generators(&it.generators)),
-            Expr::SetComp(it) => node!(self, f, "SetComp", at, None,
+            Expr::SetComp(it) => node!(self, f, K::SetComp, at, None,
                 "elt" => expr(&it.elt), "generators" => generators(&it.generators)),
             Expr::DictComp(it) => {
-                node!(self, f, "DictComp", at, None, "key" => all(it.key.as_deref()),
+                node!(self, f, K::DictComp, at, None, "key" => all(it.key.as_deref()),
                 "value" => expr(&it.value), "generators" => generators(&it.generators))
             }
-            Expr::Generator(it) => node!(self, f, "GeneratorExp", at, None,
+            Expr::Generator(it) => node!(self, f, K::GeneratorExp, at, None,
                 "elt" => expr(&it.elt), "generators" => generators(&it.generators)),
-            Expr::Await(it) => node!(self, f, "Await", at, None, "value" => expr(&it.value)),
+            Expr::Await(it) => node!(self, f, K::Await, at, None, "value" => expr(&it.value)),
             Expr::Yield(it) => {
-                node!(self, f, "Yield", at, None, "value" => all(it.value.as_deref()))
+                node!(self, f, K::Yield, at, None, "value" => all(it.value.as_deref()))
             }
             Expr::YieldFrom(it) => {
-                node!(self, f, "YieldFrom", at, None, "value" => expr(&it.value))
+                node!(self, f, K::YieldFrom, at, None, "value" => expr(&it.value))
             }
-            Expr::Compare(it) => node!(self, f, "Compare", at,
+            Expr::Compare(it) => node!(self, f, K::Compare, at,
                 Some(&words(it.ops.iter().map(|op| op.as_str()))),
                 "left" => expr(&it.left), "comparators" => all(&it.comparators)),
-            Expr::Call(it) => node!(self, f, "Call", at, None, "func" => expr(&it.func),
+            Expr::Call(it) => node!(self, f, K::Call, at, None, "func" => expr(&it.func),
                 "args" => all(&it.arguments.args), "keywords" => keywords(&it.arguments.keywords)),
-            Expr::FString(it) => self.node(f, "JoinedStr", at, None, |tree| {
+            Expr::FString(it) => self.node(f, K::JoinedStr, at, None, |tree| {
                 for part in &it.value {
                     match part {
                         ast::FStringPart::Literal(text) => tree.text(text, &text.value),
-                        ast::FStringPart::FString(it) => tree.parts("FormattedValue", &it.elements),
+                        ast::FStringPart::FString(it) => {
+                            tree.parts(K::FormattedValue, &it.elements)
+                        }
                     }
                 }
             }),
-            Expr::TString(it) => self.node(f, "TemplateStr", at, None, |tree| {
-                it.value.iter().for_each(|it| tree.parts("Interpolation", &it.elements));
+            Expr::TString(it) => self.node(f, K::TemplateStr, at, None, |tree| {
+                it.value.iter().for_each(|it| tree.parts(K::Interpolation, &it.elements));
             }),
             Expr::Attribute(it) => {
-                node!(self, f, "Attribute", at, Some(&it.attr), "value" => expr(&it.value))
+                node!(self, f, K::Attribute, at, Some(&it.attr), "value" => expr(&it.value))
             }
-            Expr::Subscript(it) => node!(self, f, "Subscript", at, None,
+            Expr::Subscript(it) => node!(self, f, K::Subscript, at, None,
                 "value" => expr(&it.value), "slice" => expr(&it.slice)),
-            Expr::Starred(it) => node!(self, f, "Starred", at, None, "value" => expr(&it.value)),
-            Expr::Name(it) => node!(self, f, "Name", at, Some(&it.id)),
+            Expr::Starred(it) => node!(self, f, K::Starred, at, None, "value" => expr(&it.value)),
+            Expr::Name(it) => node!(self, f, K::Name, at, Some(&it.id)),
             Expr::Slice(it) => {
-                node!(self, f, "Slice", at, None, "lower" => all(it.lower.as_deref()),
+                node!(self, f, K::Slice, at, None, "lower" => all(it.lower.as_deref()),
                 "upper" => all(it.upper.as_deref()), "step" => all(it.step.as_deref()))
             }
             Expr::StringLiteral(_)
@@ -306,23 +310,23 @@ impl Tree<'_> {
             | Expr::NoneLiteral(_)
             | Expr::EllipsisLiteral(_)
             | Expr::IpyEscapeCommand(_) => {
-                node!(self, f, "Constant", at, literal::json(at).as_deref())
+                node!(self, f, K::Constant, at, literal::json(at).as_deref())
             }
         }
     }
 
     fn generators(&mut self, f: Field, generators: &[ast::Comprehension]) {
         for it in generators {
-            node!(self, f, "comprehension", it, it.is_async.then_some("async"),
+            node!(self, f, K::Comprehension, it, it.is_async.then_some("async"),
                 "target" => expr(&it.target), "iter" => expr(&it.iter), "ifs" => all(&it.ifs));
         }
     }
 
     fn text(&mut self, at: &impl Ranged, text: &str) {
-        node!(self, "values", "Constant", at, Some(&literal::quote(text)));
+        node!(self, "values", K::Constant, at, Some(&literal::quote(text)));
     }
 
-    fn parts(&mut self, kind: &'static str, parts: &ast::InterpolatedStringElements) {
+    fn parts(&mut self, kind: K, parts: &ast::InterpolatedStringElements) {
         for part in parts {
             match part {
                 ast::InterpolatedStringElement::Literal(text) => self.text(text, &text.value),
@@ -330,8 +334,8 @@ impl Tree<'_> {
                     self.node("values", kind, it, None, |tree| {
                         tree.expr("value", &it.expression);
                         if let Some(spec) = it.format_spec.as_deref() {
-                            tree.node("format_spec", "JoinedStr", spec, None, |tree| {
-                                tree.parts("FormattedValue", &spec.elements);
+                            tree.node("format_spec", K::JoinedStr, spec, None, |tree| {
+                                tree.parts(K::FormattedValue, &spec.elements);
                             });
                         }
                     });

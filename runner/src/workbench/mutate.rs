@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use crate::analysis::{Fact, Node, Program, Span};
+use crate::analysis::{Fact, FactKind, Node, NodeKind as K, Program, Span};
 use crate::outcome::Finding;
 
 /// A denied case, spelt another way.
@@ -61,7 +61,7 @@ type Edit = (Range<usize>, String);
 pub(super) fn mutants(program: &Program, findings: &[Finding]) -> Vec<Mutant> {
     let code = Code { program, tree: program.tree() };
     let overlaps = |fact: &&Fact| {
-        let span = range(fact.span);
+        let span = fact.span.range();
         findings.iter().any(|found| found.span.start < span.end && span.start < found.span.end)
     };
     let denied: Vec<&Fact> = program.facts.iter().filter(overlaps).collect();
@@ -73,7 +73,7 @@ pub(super) fn mutants(program: &Program, findings: &[Finding]) -> Vec<Mutant> {
             let edits = chains.iter().enumerate().filter_map(|(nth, (fact, chain))| {
                 let node = *chain.get(depth).or(chain.last())?;
                 let fill = |template| code.fill(template, fact, node, nth);
-                let mut edits = vec![(range(code.tree[node].span), fill(replacement)?)];
+                let mut edits = vec![(code.tree[node].span.range(), fill(replacement)?)];
                 if !before.is_empty() {
                     let at = code.statement_around(node)?.start;
                     edits.push((at..at, code.indented(&(fill(before)? + "\n"), at)));
@@ -105,31 +105,32 @@ impl Code<'_> {
     /// The nodes for `os`, `os.environ` and `os.environ.pop`, as far as they are only read.
     fn chain(&self, fact: &Fact) -> Vec<usize> {
         let is_root = |node: &Node| match fact.kind {
-            "attribute" => node.kind == "Attribute" && node.span.end == fact.span.end,
-            _ => node.kind == "Name" && node.span.start == fact.span.start,
+            FactKind::Attribute => node.kind == K::Attribute && node.span.end == fact.span.end,
+            _ => node.kind == K::Name && node.span.start == fact.span.start,
         };
         let longer = |&index: &usize| {
             let parent = self.tree[index].parent? as usize;
             let node = &self.tree[parent];
-            (node.kind == "Attribute" && node.span.end <= fact.span.end).then_some(parent)
+            (node.kind == K::Attribute && node.span.end <= fact.span.end).then_some(parent)
         };
         let chain = std::iter::successors(self.tree.iter().position(is_root), longer);
         chain.take_while(|&index| READ_FIELDS.contains(&self.tree[index].field)).collect()
     }
 
     fn fill(&self, template: &str, fact: &Fact, node: usize, nth: usize) -> Option<String> {
-        let is_comprehension =
-            |node: &Node| node.kind.ends_with("Comp") || node.kind == "GeneratorExp";
+        let is_comprehension = |node: &Node| {
+            matches!(node.kind, K::ListComp | K::SetComp | K::DictComp | K::GeneratorExp)
+        };
         if template.contains(":=") && self.outwards(node).any(is_comprehension) {
             return None; // Python allows it only in some parts of some comprehensions.
         }
         let expression = self.text(self.tree[node].span);
         let is_module = |name: &&str| {
-            let imported = |fact: &Fact| fact.kind == "import" && fact.name == *name;
+            let imported = |fact: &Fact| fact.kind == FactKind::Import && fact.name == *name;
             fact.via.is_empty() && self.program.facts.iter().any(imported)
         };
         let parts = match self.tree[node].kind {
-            "Attribute" => expression.rsplit_once('.'),
+            K::Attribute => expression.rsplit_once('.'),
             _ => None,
         };
         let builtin = fact.name.split_once('.').filter(|parts| *parts == ("builtins", expression));
@@ -160,29 +161,30 @@ impl Code<'_> {
     /// The innermost statement around a node that others can be put in front of. Not one of a
     /// class, whose variables its comprehensions and lambdas cannot see.
     fn statement_around(&self, node: usize) -> Option<Range<usize>> {
-        let holds_statements = |node: &Node| !["ClassDef", "Lambda", "IfExp"].contains(&node.kind);
+        let holds_statements =
+            |node: &Node| ![K::ClassDef, K::Lambda, K::IfExp].contains(&node.kind);
         let around = self.outwards(node).find(|node| {
             ["body", "orelse", "finalbody"].contains(&node.field)
                 && self.parent(node).is_some_and(holds_statements)
                 && self.margin(node.span.start as usize).trim().is_empty()
                 && !self.text(node.span).starts_with("elif ")
         });
-        around.map(|node| range(node.span))
+        around.map(|node| node.span.range())
     }
 
     /// The statement, if it is just `import` and this fact's module, on a line of its own.
     fn plain_import(&self, fact: &Fact) -> Option<Range<usize>> {
         let is_it = |node: &&Node| {
-            node.kind == "Import"
-                && range(node.span).contains(&(fact.span.start as usize))
+            node.kind == K::Import
+                && node.span.range().contains(&(fact.span.start as usize))
                 && self.text(node.span).strip_prefix("import ") == Some(&fact.name)
                 && self.margin(node.span.start as usize).trim().is_empty()
         };
-        self.tree.iter().find(is_it).map(|node| range(node.span))
+        self.tree.iter().find(is_it).map(|node| node.span.range())
     }
 
     fn text(&self, span: Span) -> &str {
-        &self.program.source[range(span)]
+        &self.program.source[span.range()]
     }
 
     /// What stands before an offset on its line.
@@ -206,8 +208,4 @@ impl Code<'_> {
         }
         text + &self.program.source[done..]
     }
-}
-
-fn range(span: Span) -> Range<usize> {
-    span.start as usize..span.end as usize
 }

@@ -3,19 +3,11 @@
 use ruff_python_ast::{self as ast, Expr};
 
 use super::graph::{Flow, MAX_NAME_BYTES, NodeId, Origin, Target, UNKNOWN, Value};
-use super::{Borrower, Operand, Sink, Walker, span};
+use super::sink::{Borrower, Sink};
+use super::walker::{Call, Operand, Walker};
+use crate::analysis::budget::slot;
+use crate::analysis::fact::{Argument, Detail, Span, Usage, span};
 use crate::analysis::literal::{self, Step};
-use crate::analysis::{Argument, Span};
-
-pub(super) struct Call {
-    pub callee: NodeId,
-    /// The index of the call's own entry among the walker's uses.
-    pub used: usize,
-    /// The indexes of the arguments' uses, where there is anything to report.
-    pub passed: Vec<Option<usize>>,
-    result: NodeId,
-    span: Span,
-}
 
 /// How a function treats one positional argument, if it neither keeps nor changes it.
 pub(super) fn borrowing(
@@ -26,7 +18,7 @@ pub(super) fn borrowing(
     let is_first = position == 0;
     let is_positional = |it: &Argument| it.keyword.as_deref().is_none_or(|keyword| keyword == "*");
     let is_only = is_first && !arguments.get(1).is_some_and(is_positional);
-    let followed = Sink { detail: Some("alias"), ..Sink::lent(Borrower::Reader) };
+    let followed = Sink { detail: Some(Detail::Alias), ..Sink::lent(Borrower::Reader) };
     if function.origin == Origin::Getter {
         return Some(followed);
     }
@@ -38,7 +30,7 @@ pub(super) fn borrowing(
         }
         "type" | "id" | "callable" | "hasattr" => return is_first.then_some(followed),
         "isinstance" | "issubclass" => {
-            return Some(Sink { detail: Some("alias"), ..Sink::OPERAND });
+            return Some(Sink { detail: Some(Detail::Alias), ..Sink::OPERAND });
         }
         "print" | "zip" => true,
         "map" | "filter" => !is_first,
@@ -66,7 +58,7 @@ impl<'a> Walker<'a> {
             match (method.attr.as_str(), &*call.arguments.args) {
                 ("format", _) => return self.format(string.value.to_str(), call),
                 ("join" | "format_map", [only]) if call.arguments.keywords.is_empty() => {
-                    self.escape(&method.value, "argument");
+                    self.escape(&method.value, Detail::Argument);
                     self.read(only);
                     return UNKNOWN;
                 }
@@ -79,18 +71,24 @@ impl<'a> Walker<'a> {
         for (keyword, expr) in arguments_of(call) {
             let operand = self.evaluate(expr);
             let index = self.uses.len();
-            let sink = if keyword == Some("**") { Sink::READ } else { Sink::escape("argument") };
+            let sink =
+                if keyword == Some("**") { Sink::READ } else { Sink::escape(Detail::Argument) };
             self.put(operand, sink);
             if callee.node != UNKNOWN && keyword.is_none() && passed.len() == arguments.len() {
                 passed.push((self.uses.len() > index).then_some(index));
             }
             keyword.inspect(|name| self.note_definition(name, span(expr)));
-            let literal = literal::json(expr);
+            // Only a fact needs the values, and not every callee makes one.
+            let is_reported = callee.node != UNKNOWN || callee.attribute.is_some();
+            let literal = is_reported.then(|| literal::json(expr)).flatten();
             arguments.push(Argument { keyword: keyword.map(str::to_owned), literal });
         }
         let starts_with_lambda =
             arguments_of(call).next().is_some_and(|(_, it)| it.is_lambda_expr());
-        let sink = Sink { arguments, ..Sink::new("call", starts_with_lambda.then_some("lambda")) };
+        let sink = Sink {
+            arguments,
+            ..Sink::new(Usage::Call, starts_with_lambda.then_some(Detail::Lambda))
+        };
         self.invoke(callee, sink, passed, span(call))
     }
 
@@ -111,6 +109,7 @@ impl<'a> Walker<'a> {
         if callee.node == UNKNOWN {
             return UNKNOWN;
         }
+        self.graph.spend(slot::<Call>() + passed.len() * slot::<Option<usize>>());
         let result = self.graph.node();
         self.graph.connect(callee.node, Flow::Callee(self.calls.len(), result));
         self.calls.push(Call { callee: callee.node, used, passed, result, span });
@@ -128,7 +127,10 @@ impl<'a> Walker<'a> {
                 None if is_positional => Ok(position),
                 Some(keyword) if !keyword.starts_with('*') => Err(keyword),
                 _ => {
-                    self.put(operand, keyword.map_or(Sink::escape("argument"), |_| Sink::READ));
+                    self.put(
+                        operand,
+                        keyword.map_or(Sink::escape(Detail::Argument), |_| Sink::READ),
+                    );
                     continue;
                 }
             };
@@ -136,29 +138,35 @@ impl<'a> Walker<'a> {
             given.insert(key, operand.node);
         }
         let mut automatic = 0..;
-        for field in literal::format_fields(template) {
-            let key = match field.argument {
-                "" => Ok(automatic.next().unwrap_or_default()),
-                name => name.parse().map_err(|_| name),
+        let unknown = Operand::of(UNKNOWN, span(call));
+        let mut value = unknown;
+        for step in literal::format_steps(template) {
+            value = match step {
+                _ if self.graph.is_exhausted() => break,
+                Step::Argument(name) => {
+                    self.put(value, Sink::READ);
+                    let key = match name {
+                        "" => Ok(automatic.next().unwrap_or_default()),
+                        name => name.parse().map_err(|_| name),
+                    };
+                    given.get(&key).map_or(unknown, |node| Operand::of(*node, value.span))
+                }
+                Step::Attribute(name) => self.step(value, name.into(), value.span),
+                Step::Item(key) => {
+                    self.put(value, Sink::item(Usage::Read, Some(literal::quote(key))));
+                    unknown
+                }
             };
-            let mut value = Operand::of(given.get(&key).copied().unwrap_or(UNKNOWN), span(call));
-            for step in field.steps {
-                value = match step {
-                    Step::Attribute(name) => self.step(value, name.into(), value.span),
-                    Step::Item(key) => {
-                        self.put(value, Sink::item("read", Some(literal::quote(key))));
-                        Operand::of(UNKNOWN, value.span)
-                    }
-                };
-            }
-            self.put(value, Sink::READ);
         }
+        self.put(value, Sink::READ);
         UNKNOWN
     }
 
     /// Adds what each call does, now that its callee is known. That may reveal further callees.
     pub(super) fn follow_calls(&mut self) {
-        while let Some((index, callee)) = self.graph.called.pop() {
+        while let Some((index, callee)) = self.graph.called.pop()
+            && !self.graph.is_exhausted()
+        {
             let Call { used, result, span, .. } = self.calls[index];
             let first = self.calls[index].passed.first().copied().flatten();
             let owner = Operand::of(first.map_or(UNKNOWN, |at| self.uses[at].operand.node), span);
@@ -193,7 +201,8 @@ impl<'a> Walker<'a> {
                     }
                 }
                 (Origin::Name, function @ ("builtins.setattr" | "builtins.delattr")) => {
-                    let usage = if function == "builtins.setattr" { "write" } else { "delete" };
+                    let usage =
+                        if function == "builtins.setattr" { Usage::Write } else { Usage::Delete };
                     match attribute_name(arguments, 1) {
                         Some(name) => {
                             self.follow_path(owner, &name, Sink::new(usage, None), UNKNOWN)
@@ -214,7 +223,7 @@ impl<'a> Walker<'a> {
                 (Origin::Name, "operator.methodcaller") => {
                     if let Some(name) = attribute_name(arguments, 0) {
                         let arguments = arguments[1..].to_vec();
-                        let sink = Sink { arguments, ..Sink::new("call", None) };
+                        let sink = Sink { arguments, ..Sink::new(Usage::Call, None) };
                         self.follow_path(Operand::of(UNKNOWN, span), &name, sink, UNKNOWN);
                     }
                 }

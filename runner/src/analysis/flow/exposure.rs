@@ -5,7 +5,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::analysis::{Fact, Span, library};
+use crate::analysis::budget::{slot, text_bytes};
+use crate::analysis::fact::{Detail, Fact, FactKind, Span, Usage};
+use crate::analysis::library;
 
 /// What has escaped, and which attributes of unknown objects are taken.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +19,7 @@ pub(super) struct Exposure {
     /// Where the attributes taken so far would lead from a package.
     by_rule: Vec<&'static str>,
     has_package: bool,
+    pub bytes: usize,
 }
 
 /// Adds one call's facts to the exposure of earlier calls, without changing that.
@@ -32,6 +35,7 @@ impl Exposure {
         self.escaped.extend(added.escaped);
         self.attributes.extend(added.attributes);
         self.by_rule.extend(added.by_rule);
+        self.bytes += added.bytes;
         self.has_package |= added.has_package;
         for (attribute, targets) in added.waiting {
             self.waiting.entry(attribute).or_default().extend(targets);
@@ -53,8 +57,10 @@ impl<'a> Tracker<'a> {
         if self.layers().any(|layer| layer.escaped.contains(name)) {
             return;
         }
+        self.added.bytes += slot::<String>() + text_bytes(name);
         self.added.escaped.insert(name.to_owned());
         for (attribute, target) in library::ways_out(name) {
+            self.added.bytes += slot::<(&str, Vec<&str>)>() + 4 * size_of::<&str>();
             if self.layers().any(|layer| layer.attributes.contains(attribute)) {
                 self.reached.push((target, span));
             } else {
@@ -79,6 +85,7 @@ impl<'a> Tracker<'a> {
         if self.layers().any(|layer| layer.attributes.contains(attribute)) {
             return;
         }
+        self.added.bytes += slot::<String>() + text_bytes(attribute);
         self.added.attributes.insert(attribute.to_owned());
         let waiting = self.layers().filter_map(|layer| layer.waiting.get(attribute));
         let mut targets: Vec<_> = waiting.flatten().copied().collect();
@@ -91,14 +98,11 @@ impl<'a> Tracker<'a> {
         self.reached.extend(targets.into_iter().map(|target| (target, span)));
     }
 
-    /// Follows every way to its end, and reports what lies on it.
-    pub(super) fn finish(&mut self, facts: &mut Vec<Fact>) {
-        while let Some((name, span)) = self.reached.pop() {
-            facts.push(Fact {
-                detail: Some("reachable"),
-                ..Fact::new("name", name, "escape", span)
-            });
-            self.expose(name, span);
-        }
+    /// Takes one more step along the ways that are open, and reports where it leads.
+    pub(super) fn advance(&mut self) -> Option<Fact> {
+        let (name, span) = self.reached.pop()?;
+        self.expose(name, span);
+        let fact = Fact::new(FactKind::Name, name, Usage::Escape, span);
+        Some(Fact { detail: Some(Detail::Reachable), ..fact })
     }
 }

@@ -6,8 +6,10 @@ use ruff_python_ast::{self as ast, CmpOp, Expr};
 
 use super::graph::{MAX_NAME_BYTES, NodeId, Origin, UNKNOWN, Value};
 use super::scope::ScopeKind;
-use super::{Attribute, Operand, Sink, Walker, span};
-use crate::analysis::Span;
+use super::sink::Sink;
+use super::walker::{Attribute, Operand, Walker};
+use crate::analysis::budget::{slot, text_bytes};
+use crate::analysis::fact::{Detail, Span, Usage, span};
 use crate::analysis::literal::{self, Step};
 
 impl<'a> Walker<'a> {
@@ -16,7 +18,7 @@ impl<'a> Walker<'a> {
         self.put(operand, Sink::READ);
     }
 
-    pub(super) fn escape(&mut self, expr: &'a Expr, into: &'static str) {
+    pub(super) fn escape(&mut self, expr: &'a Expr, into: Detail) {
         let operand = self.evaluate(expr);
         self.put(operand, Sink::escape(into));
     }
@@ -31,6 +33,7 @@ impl<'a> Walker<'a> {
     /// The caller must put the result to a use, or its last attribute step goes unreported.
     pub(super) fn evaluate(&mut self, expr: &'a Expr) -> Operand {
         let node = match expr {
+            _ if self.graph.is_exhausted() => UNKNOWN,
             Expr::Name(name) => self.load(&name.id),
             Expr::Attribute(it) => {
                 let owner = self.evaluate(&it.value);
@@ -72,7 +75,7 @@ impl<'a> Walker<'a> {
     /// Evaluates an expression whose value is not followed.
     fn evaluate_unknown(&mut self, expr: &'a Expr) {
         match expr {
-            Expr::Subscript(item) => self.subscript(item, "read"),
+            Expr::Subscript(item) => self.subscript(item, Usage::Read),
             Expr::BinOp(it) => {
                 self.operand(&it.left, &it.right);
                 self.operand(&it.right, &it.left);
@@ -82,17 +85,17 @@ impl<'a> Walker<'a> {
             Expr::List(ast::ExprList { elts, .. })
             | Expr::Tuple(ast::ExprTuple { elts, .. })
             | Expr::Set(ast::ExprSet { elts, .. }) => {
-                elts.iter().for_each(|item| self.escape(item, "container"));
+                elts.iter().for_each(|item| self.escape(item, Detail::Container));
             }
             Expr::Dict(dict) => dict.items.iter().for_each(|item| match &item.key {
                 Some(key) => {
-                    [key, &item.value].into_iter().for_each(|e| self.escape(e, "container"))
+                    [key, &item.value].into_iter().for_each(|e| self.escape(e, Detail::Container))
                 }
                 None => self.read(&item.value),
             }),
             Expr::Slice(it) => {
                 let bounds = it.lower.iter().chain(&it.upper).chain(&it.step);
-                bounds.for_each(|bound| self.escape(bound, "container"));
+                bounds.for_each(|bound| self.escape(bound, Detail::Container));
             }
             Expr::Starred(it) => self.read(&it.value),
             Expr::ListComp(ast::ExprListComp { elt, generators, .. })
@@ -109,7 +112,9 @@ impl<'a> Walker<'a> {
             Expr::Lambda(it) => {
                 let parameters = it.parameters.as_deref();
                 let defaults = self.defaults(parameters);
-                self.callable(parameters, defaults, false, |this| this.escape(&it.body, "return"));
+                self.callable(parameters, defaults, false, |this| {
+                    this.escape(&it.body, Detail::Return)
+                });
             }
             Expr::Await(it) => {
                 if self.scope().kind == (ScopeKind::Function { is_async: false }) {
@@ -122,7 +127,7 @@ impl<'a> Walker<'a> {
             {
                 self.misplace(expr, "'yield' outside function");
             }
-            Expr::Yield(it) => it.value.iter().for_each(|value| self.escape(value, "return")),
+            Expr::Yield(it) => it.value.iter().for_each(|value| self.escape(value, Detail::Return)),
             Expr::YieldFrom(it) => self.read(&it.value),
             Expr::FString(it) => it.value.elements().for_each(|part| self.interpolate(part, false)),
             Expr::TString(it) => it.value.elements().for_each(|part| self.interpolate(part, true)),
@@ -143,6 +148,7 @@ impl<'a> Walker<'a> {
     }
 
     pub(super) fn attribute(&mut self, owner: NodeId, name: Cow<'a, str>, span: Span) -> Operand {
+        self.graph.spend(slot::<Attribute>() + text_bytes(&name));
         let node = self.graph.member(owner, name.clone());
         self.attributes.push(Attribute { owner, node, name, span });
         Operand { node, span, attribute: Some(self.attributes.len() - 1) }
@@ -154,9 +160,9 @@ impl<'a> Walker<'a> {
         self.attribute(owner.node, name, span)
     }
 
-    pub(super) fn subscript(&mut self, item: &'a ast::ExprSubscript, usage: &'static str) {
+    pub(super) fn subscript(&mut self, item: &'a ast::ExprSubscript, usage: Usage) {
         let owner = self.evaluate(&item.value);
-        self.escape(&item.slice, "key");
+        self.escape(&item.slice, Detail::Key);
         self.put(
             Operand { span: span(item), ..owner },
             Sink::item(usage, literal::json(&item.slice)),
@@ -166,7 +172,7 @@ impl<'a> Walker<'a> {
             && key.value.to_str().starts_with("__")
         {
             let attribute = self.attribute(UNKNOWN, key.value.to_str().into(), span(item));
-            self.put(attribute, Sink::new(usage, Some("key")));
+            self.put(attribute, Sink::new(usage, Some(Detail::Key)));
         }
     }
 
@@ -186,7 +192,7 @@ impl<'a> Walker<'a> {
             let sinks = match op {
                 CmpOp::Is | CmpOp::IsNot => [Sink::ALIAS, Sink::ALIAS],
                 CmpOp::In | CmpOp::NotIn => {
-                    [Sink::OPERAND, Sink::item("read", literal::json(left.0))]
+                    [Sink::OPERAND, Sink::item(Usage::Read, literal::json(left.0))]
                 }
                 _ => [operand_sink(expr), operand_sink(left.0)],
             };
@@ -212,7 +218,7 @@ impl<'a> Walker<'a> {
                 this.assign_unknown(&generator.target);
                 generator.ifs.iter().for_each(|test| this.read(test));
             }
-            key.into_iter().chain([value]).for_each(|item| this.escape(item, "container"));
+            key.into_iter().chain([value]).for_each(|item| this.escape(item, Detail::Container));
             let depth = this.depth();
             this.scopes[depth].leave_loop(&mut this.graph);
         });
@@ -222,7 +228,7 @@ impl<'a> Walker<'a> {
     fn interpolate(&mut self, part: &'a ast::InterpolatedStringElement, keeps_value: bool) {
         let Some(field) = part.as_interpolation() else { return };
         let value = self.evaluate(&field.expression);
-        self.put(value, if keeps_value { Sink::escape("container") } else { Sink::READ });
+        self.put(value, if keeps_value { Sink::escape(Detail::Container) } else { Sink::READ });
         for inner in field.format_spec.iter().flat_map(|spec| &spec.elements) {
             self.interpolate(inner, false);
         }
@@ -235,17 +241,17 @@ impl<'a> Walker<'a> {
         if !text.contains('{') || !text.contains('.') {
             return UNKNOWN;
         }
-        let steps = literal::format_fields(text).into_iter().flat_map(|field| field.steps);
+        let steps = literal::format_steps(text);
         let is_name = |name: &&str| !name.is_empty() && !name.contains(' ');
         let name = |step| if let Step::Attribute(name) = step { Some(name) } else { None };
-        let names: Vec<_> = steps.filter_map(name).filter(is_name).collect();
-        if names.is_empty() {
+        let mut names: String =
+            steps.filter_map(name).filter(is_name).flat_map(|it| [it, " "]).collect();
+        if names.pop().is_none() {
             return UNKNOWN;
         }
-        let names = names.join(" ");
         let node = self.graph.node_of(Value::new(Origin::Template, &names, span(string)));
         if names.len() >= MAX_NAME_BYTES {
-            self.record(node, span(string), Sink::escape("limit"));
+            self.record(node, span(string), Sink::escape(Detail::Limit));
             return UNKNOWN;
         }
         self.graph.copy(UNKNOWN, node);

@@ -6,12 +6,11 @@ use super::calls::{attribute_name, borrowing};
 use super::exposure::{Exposure, Tracker};
 use super::graph::{Origin, Target, Value};
 use super::history::Effect;
-use super::{Borrower, Sink, Use, Walker};
-use crate::analysis::{Fact, Span, library};
-
-/// About how much memory the facts may take. Each use of a variable is a fact for every name that
-/// it may hold, so a little code could otherwise make a great many.
-const MAX_FACT_BYTES: usize = 256 << 20;
+use super::sink::{Borrower, Sink};
+use super::walker::{Use, Walker};
+use crate::analysis::budget::{Budget, fact_bytes, slot, text_bytes};
+use crate::analysis::fact::{Detail, Fact, FactKind, Span, Usage};
+use crate::analysis::library;
 
 /// The facts, and what a session must remember besides.
 #[derive(Default)]
@@ -36,50 +35,62 @@ struct Reporter<'a> {
     /// Format strings whose fields have been reported, by address.
     templates: FxHashSet<*const u8>,
     summarises: bool,
-    bytes: usize,
+    budget: &'a Budget,
+    /// How much of the tracker's growth has been paid for.
+    tracked_bytes: usize,
 }
 
 impl Walker<'_> {
     pub(super) fn report(&mut self) -> Report {
+        let (facts, readers) = (std::mem::take(&mut self.imports), self.find_borrowed_arguments());
         let mut reporter = Reporter {
-            report: Report { facts: std::mem::take(&mut self.imports), ..Report::default() },
+            report: Report { facts, readers, ..Report::default() },
             tracker: Tracker::new(self.history.map(|history| &history.exposure)),
             templates: FxHashSet::default(),
             summarises: self.summarises,
-            bytes: 0,
+            budget: &self.graph.budget,
+            tracked_bytes: 0,
         };
-        reporter.report.facts.reserve(self.uses.len());
-        self.find_borrowed_arguments(&mut reporter.report.readers);
         reporter.report.replaced = self.replaced_borrowers();
         let was_replaced = |borrower| self.history.is_some_and(|h| h.replaced.contains(&borrower));
         let has_operators = self.defines_operator.is_some() || was_replaced(Borrower::Operator);
         for mut used in std::mem::take(&mut self.uses) {
+            if self.graph.is_exhausted() {
+                break;
+            }
             if has_operators && used.sink.borrower == Some(Borrower::Operator) {
-                used.sink = Sink::escape("operand");
+                used.sink = Sink::escape(Detail::Operand);
             }
             self.report_use(&used, &mut reporter);
         }
         for value in &self.graph.lost {
-            reporter.value(value, &Sink::escape("limit"), value.span, false);
+            reporter.value(value, &Sink::escape(Detail::Limit), value.span, false);
         }
         for (borrower, span) in reporter.report.replaced.clone() {
             let lent = self.history.iter().flat_map(|history| &history.lent);
             for (_, target) in lent.filter(|(to, _)| *to == borrower) {
                 let value = Value { target: target.clone(), via: None, span };
-                reporter.value(&value, &Sink::escape("argument"), span, false);
+                reporter.value(&value, &Sink::escape(Detail::Argument), span, false);
             }
         }
-        let Reporter { mut report, mut tracker, bytes, .. } = reporter;
-        report.is_complete = bytes <= MAX_FACT_BYTES && !self.graph.is_exhausted();
-        tracker.finish(&mut report.facts);
+        while !self.graph.is_exhausted()
+            && let Some(fact) = reporter.tracker.advance()
+        {
+            reporter.add(fact);
+        }
+        let Reporter { mut report, tracker, .. } = reporter;
+        report.is_complete = !self.graph.is_exhausted();
         report.exposure = tracker.added;
         report.facts.sort_by_key(|fact| (fact.span.start, fact.span.end));
         report.facts.dedup();
+        report.facts.shrink_to_fit();
         report
     }
 
     /// An argument does not escape if everything that the callee may be only borrows it.
-    fn find_borrowed_arguments(&mut self, readers: &mut Vec<String>) {
+    /// Returns the globals that are relied on for that.
+    fn find_borrowed_arguments(&mut self) -> Vec<String> {
+        let mut readers = Vec::new();
         for call in &self.calls {
             let callee = self.graph.values(call.callee);
             if callee.unknown {
@@ -93,10 +104,12 @@ impl Walker<'_> {
                 if sinks.all(|other| other.as_ref() == Some(&sink)) {
                     self.uses[index].sink = sink;
                     let late = callee.known.iter().filter(|it| it.target.origin == Origin::Late);
-                    readers.extend(late.map(|it| Effect::split(&it.target).0.to_owned()));
+                    let paid = late.filter(|it| self.graph.spend(it.bytes()));
+                    readers.extend(paid.map(|it| Effect::split(&it.target).0.to_owned()));
                 }
             }
         }
+        readers
     }
 
     fn report_use(&self, used: &Use, reporter: &mut Reporter) {
@@ -105,6 +118,7 @@ impl Walker<'_> {
             reporter.value(value, sink, operand.span, operand.attribute.is_none());
             if let Some(borrower) = sink.borrower.filter(|_| *is_deferred && self.summarises)
                 && matches!(value.target.origin, Origin::Name | Origin::Tool)
+                && self.graph.spend(slot::<(Borrower, Target)>())
             {
                 reporter.report.lent.push((borrower, value.target.clone()));
             }
@@ -115,35 +129,37 @@ impl Walker<'_> {
         let owner = self.graph.values(attribute.owner);
         if self.graph.values(attribute.node).unknown || owner.present().next().is_none() {
             let of_class = owner.present().any(|target| target.origin == Origin::Class);
-            let detail = if of_class { Some("class") } else { sink.detail };
+            let detail = if of_class { Some(Detail::Class) } else { sink.detail };
             reporter.attribute(&attribute.name, sink, detail, attribute.span);
         }
     }
 }
 
 impl Reporter<'_> {
-    fn attribute(&mut self, name: &str, sink: &Sink, detail: Option<&'static str>, span: Span) {
-        if sink.usage != "write" || sink.detail.is_some() {
+    /// Each use of a variable is a fact for every name that it may hold, so they are paid for.
+    fn add(&mut self, fact: Fact) {
+        let paid = std::mem::replace(&mut self.tracked_bytes, self.tracker.added.bytes);
+        if self.budget.spend(fact_bytes(&fact) + self.tracked_bytes - paid) {
+            self.report.facts.push(fact);
+        }
+    }
+
+    fn attribute(&mut self, name: &str, sink: &Sink, detail: Option<Detail>, span: Span) {
+        if sink.usage != Usage::Write || sink.detail.is_some() {
             self.tracker.take(name, span);
         }
         let arguments = sink.arguments.clone();
-        self.report.facts.push(Fact {
+        self.add(Fact {
             detail,
             arguments,
-            ..Fact::new("attribute", name, sink.usage, span)
+            ..Fact::new(FactKind::Attribute, name, sink.usage, span)
         });
     }
 
     /// `is_variable` tells a package's module from its functions, as well as can be known.
     fn value(&mut self, value: &Value, sink: &Sink, span: Span, is_variable: bool) {
         let text = &*value.target.text;
-        if self.bytes <= MAX_FACT_BYTES {
-            let aliases = value.via.iter().flat_map(|via| via.split(' ')).map(|it| it.len() + 48);
-            let literals =
-                sink.arguments.iter().map(|it| it.literal.as_ref().map_or(0, String::len) + 64);
-            self.bytes += size_of::<Fact>() + text.len() + aliases.chain(literals).sum::<usize>();
-        }
-        if self.bytes > MAX_FACT_BYTES {
+        if self.budget.is_spent() {
             return;
         }
         let fact = |kind, name: &str| Fact {
@@ -154,31 +170,36 @@ impl Reporter<'_> {
         };
         match value.target.origin {
             Origin::Name => {
-                self.report.facts.push(fact("name", text));
-                if matches!(sink.usage, "escape" | "call") && !text.starts_with("builtins.") {
-                    self.expose(text, sink.usage == "escape" && is_variable, span);
+                self.add(fact(FactKind::Name, text));
+                if matches!(sink.usage, Usage::Escape | Usage::Call)
+                    && !text.starts_with("builtins.")
+                {
+                    self.expose(text, sink.usage == Usage::Escape && is_variable, span);
                 }
             }
-            Origin::Tool if !text.is_empty() => self.report.facts.push(fact("tool", text)),
+            Origin::Tool if !text.is_empty() => self.add(fact(FactKind::Tool, text)),
             Origin::Tool => match attribute_name(&sink.arguments, 0) {
-                Some(name) if sink.usage == "call" => {
+                Some(name) if sink.usage == Usage::Call => {
                     let arguments = sink.arguments[1..].to_vec();
-                    self.report.facts.push(Fact { arguments, ..fact("tool", &name) });
+                    self.add(Fact { arguments, ..fact(FactKind::Tool, &name) });
                 }
-                _ if sink.usage == "read" => {}
-                _ => self.report.facts.push(fact("tool", "*")),
+                _ if sink.usage == Usage::Read => {}
+                _ => self.add(fact(FactKind::Tool, "*")),
             },
             Origin::Template => {
-                let is_inert = sink.usage == "read" && sink.borrower != Some(Borrower::Operator);
+                let is_inert =
+                    sink.usage == Usage::Read && sink.borrower != Some(Borrower::Operator);
                 if !is_inert && self.templates.insert(text.as_ptr()) {
-                    for name in text.split(' ') {
-                        self.attribute(name, &Sink::READ, Some("format"), span);
+                    for name in text.split(' ').take_while(|_| !self.budget.is_spent()) {
+                        self.attribute(name, &Sink::READ, Some(Detail::Format), span);
                     }
                 }
             }
             Origin::Late if self.summarises => {
                 let (global, steps) = Effect::split(&value.target);
-                self.report.effects.push((global.into(), Effect::Use(steps.into(), sink.clone())));
+                let effect = Effect::Use(steps.into(), sink.clone());
+                self.budget.spend(text_bytes(global) + slot::<String>() + effect.bytes());
+                self.report.effects.push((global.into(), effect));
             }
             Origin::Late | Origin::Getter | Origin::Class => {}
         }

@@ -6,7 +6,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::analysis::{Span, library};
+use crate::analysis::budget::{Budget, slot, text_bytes};
+use crate::analysis::fact::Span;
+use crate::analysis::library;
 
 /// A node gives up on following any more targets than this, and reports them as escapes.
 const MAX_TARGETS: usize = 16;
@@ -14,8 +16,6 @@ const MAX_TARGETS: usize = 16;
 pub(super) const MAX_NAME_BYTES: usize = 512;
 /// About how much of an alias chain is kept; its oldest links go first.
 const MAX_VIA_BYTES: usize = 160;
-/// Bounds time and memory for code that rebinds very many names inside very many blocks.
-const MAX_STEPS: usize = 4_000_000;
 
 /// What sort of thing a [`Target`] is, and so what its text means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -56,6 +56,11 @@ impl Value {
         Self { target: Target { origin, text: text.into() }, via: None, span }
     }
 
+    /// What a copy costs whose texts are its own.
+    pub(super) fn bytes(&self) -> usize {
+        slot::<Self>() + text_bytes(&self.target.text) + self.via.as_deref().map_or(0, text_bytes)
+    }
+
     fn renamed(&self, text: &str) -> Self {
         Self { target: Target { origin: self.target.origin, text: text.into() }, ..self.clone() }
     }
@@ -63,6 +68,8 @@ impl Value {
     fn aliased(&self, alias: &str, span: Span) -> Self {
         let alias = &alias[..alias.floor_char_boundary(MAX_VIA_BYTES)];
         let via = match self.via.as_deref() {
+            // No fact is made of these, so their way is never shown.
+            _ if self.target.origin == Origin::Late => None,
             None if self.target.text.rsplit('.').next() == Some(alias) => None,
             None => Some(alias.into()),
             Some(mut older) => {
@@ -133,7 +140,7 @@ pub(super) struct Graph<'a> {
     edges: Vec<Edge<'a>>,
     /// Values on their way to a node; `None` is an unknown object.
     arriving: Vec<(NodeId, Option<Value>)>,
-    steps: usize,
+    pub budget: Budget,
     /// Calls, each with a target that it has been found to call.
     pub called: Vec<(usize, Target)>,
     /// Values that could be followed no further.
@@ -141,21 +148,23 @@ pub(super) struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(budget: Budget) -> Self {
         let mut nodes = Vec::with_capacity(32);
         nodes.push(Node { values: Values { known: Vec::new(), unknown: true }, edges: None });
         let edges = Vec::with_capacity(16);
-        Self { nodes, edges, arriving: Vec::new(), steps: 0, called: Vec::new(), lost: Vec::new() }
+        Self { nodes, edges, arriving: Vec::new(), budget, called: Vec::new(), lost: Vec::new() }
     }
 
     pub(super) fn node(&mut self) -> NodeId {
+        self.spend(slot::<Node>());
         self.nodes.push(Node::default());
         NodeId(self.nodes.len() as u32 - 1)
     }
 
     pub(super) fn node_of(&mut self, value: Value) -> NodeId {
         let node = self.node();
-        self.nodes[node.0 as usize].values.known.push(value);
+        self.spend(value.bytes());
+        self.nodes[node.0 as usize].values.known = vec![value];
         node
     }
 
@@ -185,15 +194,26 @@ impl<'a> Graph<'a> {
 
     /// Once true, the graph is incomplete and the code must be refused.
     pub(super) fn is_exhausted(&self) -> bool {
-        self.steps > MAX_STEPS
+        self.budget.is_spent()
+    }
+
+    /// Pays for work, and returns whether it may go on.
+    pub(super) fn spend(&self, bytes: usize) -> bool {
+        self.budget.spend(bytes)
     }
 
     pub(super) fn add(&mut self, node: NodeId, value: Value) {
+        if !self.spend(value.bytes()) {
+            return;
+        }
         self.arriving.push((node, Some(value)));
         self.settle();
     }
 
     pub(super) fn add_all(&mut self, node: NodeId, values: &Values, span: Span) {
+        if !self.spend(values.known.len() * slot::<Value>()) {
+            return;
+        }
         let known = values.known.iter().map(|value| Some(Value { span, ..value.clone() }));
         let all = known.chain(values.unknown.then_some(None));
         self.arriving.extend(all.map(|value| (node, value)));
@@ -205,8 +225,11 @@ impl<'a> Graph<'a> {
     }
 
     pub(super) fn connect(&mut self, from: NodeId, flow: Flow<'a>) {
-        self.steps += 1;
-        if self.is_exhausted() {
+        let owned = match &flow {
+            Flow::Member(_, Cow::Owned(name)) => text_bytes(name),
+            _ => 0,
+        };
+        if !self.spend(slot::<Edge>() + owned) {
             return;
         }
         let edge = self.edges.len();
@@ -234,10 +257,11 @@ impl<'a> Graph<'a> {
                     self.arriving.push((node, None));
                     continue;
                 }
+                Some(value) if values.known.is_empty() => values.known = vec![value.clone()],
                 Some(value) => values.known.push(value.clone()),
             }
             let mut next = *edges;
-            while let Some(edge) = next {
+            while let Some(edge) = next.filter(|_| !self.is_exhausted()) {
                 self.cross(edge as usize, value.as_ref());
                 next = self.edges[edge as usize].next;
             }
@@ -245,10 +269,15 @@ impl<'a> Graph<'a> {
     }
 
     fn cross(&mut self, edge: usize, value: Option<&Value>) {
-        self.steps += usize::from(value.is_some());
-        if self.is_exhausted() {
-            return;
-        }
+        let (arriving, waiting) = (self.arriving.len(), self.called.len() + self.lost.len());
+        self.carry(edge, value);
+        let made =
+            self.arriving[arriving..].iter().map(|(_, it)| it.as_ref().map_or(16, Value::bytes));
+        let waiting = self.called.len() + self.lost.len() - waiting;
+        self.spend(made.sum::<usize>() + waiting * slot::<Value>());
+    }
+
+    fn carry(&mut self, edge: usize, value: Option<&Value>) {
         let arriving = &mut self.arriving;
         match (&self.edges[edge].flow, value) {
             (Flow::Copy(to), _) => arriving.push((*to, value.cloned())),

@@ -5,18 +5,30 @@ use std::borrow::Cow;
 use ruff_python_ast as ast;
 
 use super::graph::{MAX_NAME_BYTES, NodeId, Origin, Value};
-use super::names::MODULE;
-use super::{MAX_STAR_IMPORTS, Sink, Walker, span};
-use crate::analysis::{Fact, Span, library};
+use super::scope::{BINDING_BYTES, MODULE};
+use super::sink::Sink;
+use super::walker::Walker;
+use crate::analysis::budget::fact_bytes;
+use crate::analysis::fact::{Detail, Fact, FactKind, Span, Usage, span};
+use crate::analysis::library;
+
+/// Each binds many names, so their number is limited.
+pub(super) const MAX_STAR_IMPORTS: usize = 100;
 
 impl<'a> Walker<'a> {
-    fn import_module(&mut self, name: &str, span: Span, detail: Option<&'static str>) -> NodeId {
+    fn import_module(&mut self, name: &str, span: Span, detail: Option<Detail>) -> NodeId {
         let name = library::module(&name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
-        self.imports.push(Fact { detail, ..Fact::new("import", name, "read", span) });
+        let fact = Fact { detail, ..Fact::new(FactKind::Import, name, Usage::Read, span) };
+        if self.graph.spend(fact_bytes(&fact)) {
+            self.imports.push(fact);
+        }
         self.graph.node_of(Value::new(Origin::Name, name, span))
     }
 
     pub(super) fn import(&mut self, alias: &'a ast::Alias) {
+        if self.graph.is_exhausted() {
+            return;
+        }
         let span = span(alias);
         let module = self.import_module(&alias.name, span, None);
         let Some((package, rest)) = alias.name.split_once('.') else {
@@ -38,7 +50,7 @@ impl<'a> Walker<'a> {
         let name = ".".repeat(it.level as usize) + it.module.as_deref().unwrap_or_default();
         let is_star = it.names.iter().any(|alias| &alias.name == "*");
         let place = it.module.as_ref().filter(|_| !is_star).map_or(span(it), span);
-        let module = self.import_module(&name, place, is_star.then_some("star"));
+        let module = self.import_module(&name, place, is_star.then_some(Detail::Star));
         if is_star {
             self.star_imports += 1;
             if self.depth() != MODULE {
@@ -49,6 +61,9 @@ impl<'a> Walker<'a> {
             return;
         }
         for alias in &it.names {
+            if self.graph.is_exhausted() {
+                return;
+            }
             let member = self.graph.member(module, alias.name.as_str().into());
             self.record(member, span(alias), Sink::ALIAS);
             self.bind(alias.asname.as_ref().unwrap_or(&alias.name), member, span(alias));
@@ -64,6 +79,9 @@ impl<'a> Walker<'a> {
             let earlier =
                 self.history.into_iter().flat_map(|h| h.globals.keys().chain(h.effects.keys()));
             for name in earlier {
+                if self.graph.is_exhausted() {
+                    return;
+                }
                 self.variable(MODULE, name.as_str().into());
             }
             self.open_stars.push(node);
@@ -81,7 +99,7 @@ impl<'a> Walker<'a> {
             }
             scope.variables[id].span = span;
             scope.bind(id, binding);
-            if self.graph.is_exhausted() {
+            if !self.graph.spend(BINDING_BYTES) {
                 return;
             }
         }

@@ -5,11 +5,14 @@
 use std::borrow::Cow;
 
 use super::graph::{Flow, NodeId, Origin, UNKNOWN, Value};
-use super::scope::{Home, Scope, ScopeKind, Variable, VariableId};
-use super::{Sink, Walker};
-use crate::analysis::{Span, library};
-
-pub(super) const MODULE: usize = 0;
+use super::scope::{
+    BINDING_BYTES, Home, MODULE, Scope, ScopeKind, VARIABLE_BYTES, Variable, VariableId,
+};
+use super::sink::Sink;
+use super::walker::Walker;
+use crate::analysis::budget::text_bytes;
+use crate::analysis::fact::{Detail, Span, span};
+use crate::analysis::library;
 
 impl<'a> Walker<'a> {
     pub(super) fn scope(&mut self) -> &mut Scope<'a> {
@@ -33,8 +36,9 @@ impl<'a> Walker<'a> {
         if let Some(id) = self.scopes[depth].find(&name) {
             return id;
         }
+        let copies = if let Cow::Owned(name) = &name { 2 * text_bytes(name) } else { 0 };
         let entry = self.graph.node();
-        if depth == MODULE {
+        if self.graph.spend(VARIABLE_BYTES + copies) && depth == MODULE {
             self.initialise_global(&name, entry);
         }
         self.scopes[depth].add(name, entry)
@@ -50,6 +54,9 @@ impl<'a> Walker<'a> {
             return self.graph.add_all(entry, values, span);
         }
         for module in self.history.iter().flat_map(|history| &history.open_stars) {
+            if self.graph.is_exhausted() {
+                return;
+            }
             library::member(module, name, |found| {
                 self.graph.add(entry, Value::new(Origin::Name, found, span));
             });
@@ -89,8 +96,10 @@ impl<'a> Walker<'a> {
         self.scopes.iter().any(binds) || self.history.is_some_and(|h| h.globals.contains_key(name))
     }
 
-    pub(super) fn declare(&mut self, name: &'a str, home: Home) -> VariableId {
-        self.declare_in(self.depth(), name, home)
+    pub(super) fn declare(&mut self, name: &'a str, home: Home) {
+        if !self.graph.is_exhausted() {
+            self.declare_in(self.depth(), name, home);
+        }
     }
 
     fn declare_in(&mut self, depth: usize, name: &'a str, home: Home) -> VariableId {
@@ -109,10 +118,14 @@ impl<'a> Walker<'a> {
         if variable.span == Span::default() {
             variable.span = span;
         }
+        self.graph.spend(BINDING_BYTES);
         (id, self.graph.node())
     }
 
     pub(super) fn bind(&mut self, name: &'a str, value: NodeId, span: Span) {
+        if self.graph.is_exhausted() {
+            return;
+        }
         let (id, node) = self.binding(self.depth(), name, span);
         self.graph.connect(value, Flow::Alias(node, name.into(), span));
         self.note_definition(name, span);
@@ -123,7 +136,7 @@ impl<'a> Walker<'a> {
         }
         scope.bind(id, node);
         if scope.kind == ScopeKind::Class {
-            self.record(value, span, Sink::escape("attribute"));
+            self.record(value, span, Sink::escape(Detail::Attribute));
         }
     }
 
@@ -140,6 +153,9 @@ impl<'a> Walker<'a> {
     }
 
     pub(super) fn unbind(&mut self, name: &'a str, span: Span) {
+        if self.graph.is_exhausted() {
+            return;
+        }
         let (id, node) = self.binding(self.depth(), name, span);
         let scope = self.scope();
         if scope.variables[id].home == Home::Local {
@@ -152,7 +168,7 @@ impl<'a> Walker<'a> {
 
     /// Runs `walk` in a new scope.
     pub(super) fn within(&mut self, kind: ScopeKind, walk: impl FnOnce(&mut Self)) {
-        self.scopes.push(Scope::new(kind));
+        self.scopes.push(Scope::new(kind, kind.is_deferred() || self.is_deferred()));
         walk(self);
         let variables = self.scopes.pop().map(|scope| scope.variables).unwrap_or_default();
         for variable in variables {
@@ -171,7 +187,7 @@ impl<'a> Walker<'a> {
             if kind == ScopeKind::Class {
                 // While a class's own name is unbound, it means the global.
                 let id = self.variable(MODULE, variable.name);
-                let is_deferred = self.scopes.iter().any(|scope| scope.kind.is_deferred());
+                let is_deferred = self.is_deferred();
                 for reader in variable.deletions.into_iter().chain([variable.entry]) {
                     self.read_outer(MODULE, id, reader, is_deferred);
                 }
@@ -245,6 +261,6 @@ impl<'a> Walker<'a> {
     }
 
     pub(super) fn bind_unknown(&mut self, name: &'a ruff_python_ast::Identifier) {
-        self.bind(name, UNKNOWN, super::span(name));
+        self.bind(name, UNKNOWN, span(name));
     }
 }

@@ -4,8 +4,10 @@ use ruff_python_ast::{self as ast, Expr, Pattern};
 
 use super::graph::UNKNOWN;
 use super::scope::Changes;
-use super::{Operand, Sink, Walker, span};
-use crate::analysis::{Span, literal};
+use super::sink::Sink;
+use super::walker::{Operand, Walker};
+use crate::analysis::fact::{Detail, Span, Usage, span};
+use crate::analysis::literal;
 
 /// A value on its way to a target. A tuple that is unpacked on the spot hides nothing.
 enum Unpacked {
@@ -43,7 +45,8 @@ impl<'a> Walker<'a> {
         let name = |item: &'a Expr| Some(item.as_string_literal_expr()?.value.to_str());
         let names = items(value).and_then(|all| all.iter().map(name).collect::<Option<Vec<_>>>());
         for name in names.unwrap_or(vec!["__match_args__"]) {
-            let sink = if name == "__match_args__" { Sink::new("write", None) } else { Sink::READ };
+            let sink =
+                if name == "__match_args__" { Sink::new(Usage::Write, None) } else { Sink::READ };
             let attribute = self.attribute(UNKNOWN, name.into(), span(value));
             self.put(attribute, sink);
         }
@@ -89,16 +92,16 @@ impl<'a> Walker<'a> {
             }
             Expr::Starred(rest) => self.assign_unknown(&rest.value),
             Expr::Subscript(item) => {
-                self.put(value, Sink::escape("container"));
-                self.subscript(item, "write");
+                self.put(value, Sink::escape(Detail::Container));
+                self.subscript(item, Usage::Write);
             }
             _ => {
-                self.put(value, Sink::escape("attribute"));
+                self.put(value, Sink::escape(Detail::Attribute));
                 if let Expr::Attribute(attribute) = target {
                     self.note_definition(&attribute.attr, span(target));
                 }
                 let place = self.evaluate(target);
-                self.put(place, Sink::new("write", None));
+                self.put(place, Sink::new(Usage::Write, None));
             }
         }
     }
@@ -109,10 +112,10 @@ impl<'a> Walker<'a> {
             Expr::Tuple(ast::ExprTuple { elts, .. }) | Expr::List(ast::ExprList { elts, .. }) => {
                 elts.iter().for_each(|item| self.delete(item));
             }
-            Expr::Subscript(item) => self.subscript(item, "delete"),
+            Expr::Subscript(item) => self.subscript(item, Usage::Delete),
             _ => {
                 let place = self.evaluate(target);
-                self.put(place, Sink::new("delete", None));
+                self.put(place, Sink::new(Usage::Delete, None));
             }
         }
     }
@@ -162,8 +165,8 @@ impl<'a> Walker<'a> {
             }
             Pattern::MatchMapping(it) => {
                 for (key, item) in it.keys.iter().zip(&it.patterns) {
-                    self.escape(key, "argument");
-                    self.put(subject, Sink::item("read", literal::json(key)));
+                    self.escape(key, Detail::Argument);
+                    self.put(subject, Sink::item(Usage::Read, literal::json(key)));
                     self.pattern(item, unknown);
                 }
                 if let Some(rest) = &it.rest {
@@ -176,7 +179,7 @@ impl<'a> Walker<'a> {
                 self.put(subject, Sink::OPERAND);
                 for item in &it.arguments.patterns {
                     // The class decides which attribute this is, or that it is the subject itself.
-                    self.put(subject, Sink::escape("pattern"));
+                    self.put(subject, Sink::escape(Detail::Pattern));
                     self.pattern(item, unknown);
                 }
                 for keyword in &it.arguments.keywords {

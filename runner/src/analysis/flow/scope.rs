@@ -5,7 +5,11 @@ use std::borrow::Cow;
 use rustc_hash::FxHashMap;
 
 use super::graph::{Graph, NodeId};
-use crate::analysis::Span;
+use crate::analysis::budget::slot;
+use crate::analysis::fact::Span;
+
+/// The depth of the outermost scope.
+pub(super) const MODULE: usize = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ScopeKind {
@@ -57,6 +61,10 @@ pub(super) struct Variable<'a> {
     pub span: Span,
 }
 
+/// The cost of a variable, and of each binding of it, beside their nodes and its name.
+pub(super) const VARIABLE_BYTES: usize = slot::<Variable>() + slot::<(Cow<str>, VariableId)>();
+pub(super) const BINDING_BYTES: usize = 96;
+
 /// A point to come back to.
 #[derive(Clone, Copy)]
 pub(super) struct Mark {
@@ -75,6 +83,8 @@ struct Loop {
 
 pub(super) struct Scope<'a> {
     pub kind: ScopeKind,
+    /// It, or a scope around it, may run at any later time.
+    pub is_deferred: bool,
     pub variables: Vec<Variable<'a>>,
     ids: FxHashMap<Cow<'a, str>, VariableId>,
     /// The variable of each binding so far; its length is the time.
@@ -84,9 +94,17 @@ pub(super) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub(super) fn new(kind: ScopeKind) -> Self {
+    pub(super) fn new(kind: ScopeKind, is_deferred: bool) -> Self {
         let ids = FxHashMap::default();
-        Self { kind, variables: vec![], ids, bound: vec![], undo: vec![], loops: vec![] }
+        Self {
+            kind,
+            is_deferred,
+            variables: vec![],
+            ids,
+            bound: vec![],
+            undo: vec![],
+            loops: vec![],
+        }
     }
 
     pub(super) fn find(&self, name: &str) -> Option<VariableId> {
@@ -190,6 +208,9 @@ impl<'a> Scope<'a> {
             return;
         }
         for id in distinct(self.bound[mark.time as usize..].iter().copied()) {
+            if graph.is_exhausted() {
+                return;
+            }
             let (before, any) = (self.read(id, graph), graph.node());
             graph.copy(before, any);
             self.variables[id].copy_bindings(mark.time, any, graph);

@@ -3,9 +3,10 @@
 use ruff_python_ast::{self as ast, Expr, Stmt};
 
 use super::graph::{NodeId, UNKNOWN};
-use super::names::MODULE;
-use super::scope::{Changes, Home, ScopeKind};
-use super::{Operand, Sink, Walker, span};
+use super::scope::{Changes, Home, MODULE, ScopeKind};
+use super::sink::Sink;
+use super::walker::{Operand, Walker};
+use crate::analysis::fact::{Detail, Usage, span};
 
 impl<'a> Walker<'a> {
     pub(super) fn module(&mut self, body: &'a [Stmt]) {
@@ -73,6 +74,7 @@ impl<'a> Walker<'a> {
 
     fn statement(&mut self, statement: &'a Stmt) {
         match statement {
+            _ if self.graph.is_exhausted() => {}
             Stmt::Expr(it) => self.read(&it.value),
             Stmt::Assign(it) => self.assignment(&it.targets, &it.value),
             Stmt::AnnAssign(it) => self.annotated_assignment(it),
@@ -89,7 +91,7 @@ impl<'a> Walker<'a> {
                 if !matches!(self.scope().kind, ScopeKind::Function { .. }) {
                     self.misplace(it, "'return' outside function");
                 }
-                it.value.iter().for_each(|value| self.escape(value, "return"));
+                it.value.iter().for_each(|value| self.escape(value, Detail::Return));
             }
             Stmt::If(it) => self.conditional(it),
             Stmt::For(it) => {
@@ -109,18 +111,16 @@ impl<'a> Walker<'a> {
             Stmt::Raise(it) => it.exc.iter().chain(&it.cause).for_each(|expr| self.read(expr)),
             Stmt::Assert(it) => self.perhaps(|this| {
                 this.read(&it.test);
-                it.msg.iter().for_each(|message| this.escape(message, "argument"));
+                it.msg.iter().for_each(|message| this.escape(message, Detail::Argument));
             }),
             Stmt::Import(it) => it.names.iter().for_each(|alias| self.import(alias)),
             Stmt::ImportFrom(it) => self.import_from(it),
-            Stmt::Global(it) => {
-                it.names.iter().for_each(|name| _ = self.declare(name, Home::Global))
-            }
+            Stmt::Global(it) => it.names.iter().for_each(|name| self.declare(name, Home::Global)),
             Stmt::Nonlocal(it) => {
                 if self.depth() == MODULE {
                     self.misplace(it, "nonlocal declaration not allowed at module level");
                 }
-                it.names.iter().for_each(|name| _ = self.declare(name, Home::Nonlocal));
+                it.names.iter().for_each(|name| self.declare(name, Home::Nonlocal));
             }
             Stmt::Break(it) if !self.scope().in_loop() => self.misplace(it, "'break' outside loop"),
             Stmt::Continue(it) if !self.scope().in_loop() => {
@@ -211,7 +211,7 @@ impl<'a> Walker<'a> {
     fn annotated_assignment(&mut self, it: &'a ast::StmtAnnAssign) {
         match (&it.value, &*it.target) {
             (Some(value), target) => self.assignment(std::slice::from_ref(target), value),
-            (None, Expr::Name(name)) if it.simple => _ = self.declare(&name.id, Home::Local),
+            (None, Expr::Name(name)) if it.simple => self.declare(&name.id, Home::Local),
             (None, Expr::Name(_)) => {}
             (None, target) => self.read(target),
         }
@@ -221,12 +221,12 @@ impl<'a> Walker<'a> {
     fn augmented_assignment(&mut self, it: &'a ast::StmtAugAssign) {
         let target = match &*it.target {
             Expr::Subscript(item) => {
-                self.subscript(item, "write");
+                self.subscript(item, Usage::Write);
                 Operand::of(UNKNOWN, span(item))
             }
             target => self.evaluate(target),
         };
-        self.put(target, Sink::new("write", Some("in-place")));
+        self.put(target, Sink::new(Usage::Write, Some(Detail::InPlace)));
         let value = self.evaluate(&it.value);
         self.put(value, Sink::OPERAND);
         match &*it.target {
@@ -234,7 +234,7 @@ impl<'a> Walker<'a> {
                 let node = self.graph.union(target.node, UNKNOWN);
                 self.bind(&name.id, node, target.span);
             }
-            _ => self.put(target, Sink::new("write", None)),
+            _ => self.put(target, Sink::new(Usage::Write, None)),
         }
     }
 
@@ -283,8 +283,8 @@ impl<'a> Walker<'a> {
     fn class(&mut self, it: &'a ast::StmtClassDef) {
         self.decorators(&it.decorator_list);
         self.type_parameters(it.type_params.as_deref());
-        it.bases().iter().for_each(|base| self.escape(base, "base"));
-        it.keywords().iter().for_each(|keyword| self.escape(&keyword.value, "argument"));
+        it.bases().iter().for_each(|base| self.escape(base, Detail::Base));
+        it.keywords().iter().for_each(|keyword| self.escape(&keyword.value, Detail::Argument));
         let outer = std::mem::replace(&mut self.class, it.name.trim_start_matches('_'));
         self.within(ScopeKind::Class, |this| this.block(&it.body));
         self.class = outer;
@@ -295,7 +295,7 @@ impl<'a> Walker<'a> {
         for decorator in decorators {
             let callee = self.evaluate(&decorator.expression);
             let arguments = vec![Default::default()];
-            self.call_with_unknown(callee, Sink { arguments, ..Sink::new("call", None) });
+            self.call_with_unknown(callee, Sink { arguments, ..Sink::new(Usage::Call, None) });
         }
     }
 
@@ -310,7 +310,7 @@ impl<'a> Walker<'a> {
     fn annotation(&mut self, annotation: Option<&'a Expr>) {
         if let Some(annotation) = annotation {
             let postponed = self.postponed.take();
-            self.within(ScopeKind::Lazy, |this| this.escape(annotation, "annotation"));
+            self.within(ScopeKind::Lazy, |this| this.escape(annotation, Detail::Annotation));
             self.postponed = postponed;
         }
     }

@@ -89,7 +89,7 @@ fn the_tree_has_the_shape_of_pythons() {
     let nodes: Vec<_> = program
         .tree()
         .iter()
-        .map(|it| (it.parent, it.field, it.kind, it.value.as_deref()))
+        .map(|it| (it.parent, it.field, it.kind.as_str(), it.value.as_deref()))
         .collect();
     assert_eq!(
         nodes,

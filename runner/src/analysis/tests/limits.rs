@@ -68,7 +68,7 @@ fn deep_code_that_is_also_invalid_is_refused() {
         }
     }
     let hidden = format!("f'''{{x'''\n{}", "(#)\n".repeat(100_000));
-    assert_eq!(on_small_stack(hidden), Err("LimitExceeded".into()));
+    assert_eq!(on_small_stack(hidden), Err("SyntaxError".into()));
 }
 
 #[test]

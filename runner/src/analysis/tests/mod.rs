@@ -1,3 +1,4 @@
+mod cost;
 mod facts;
 mod limits;
 mod sessions;
@@ -11,8 +12,8 @@ fn program(code: &str) -> Program {
 
 /// `kind usage name`, then the detail, aliases and arguments where there are any.
 fn describe(fact: &Fact) -> String {
-    let mut text = format!("{} {} {}", fact.kind, fact.usage, fact.name);
-    text.extend(fact.detail.map(|detail| format!(" ({detail})")));
+    let mut text = format!("{} {} {}", fact.kind.as_str(), fact.usage.as_str(), fact.name);
+    text.extend(fact.detail.map(|detail| format!(" ({})", detail.as_str())));
     text.extend(fact.via.iter().map(|alias| format!(" <{alias}")));
     for argument in &fact.arguments {
         let keyword = argument.keyword.as_ref().map(|it| format!("{it}=")).unwrap_or_default();

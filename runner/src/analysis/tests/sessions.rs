@@ -102,7 +102,7 @@ fn repeating_calls_adds_nothing_to_the_history() {
             history.record(&analyse(code, &[], Some(&history)).unwrap());
             history.finished();
         }
-        format!("{history:?}").len()
+        history.bytes()
     };
     assert_eq!(size_after(3), size_after(200));
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
-use codeward::analysis::{Fact, Program};
+use codeward::analysis::{Detail, Fact, Program};
 use codeward::policy::{Decision, Opinion};
 use codeward::text::visible;
 use codeward::{Checker, Request, ToolSpec};
@@ -139,6 +139,7 @@ fn place(program: &Program, offset: u32) -> String {
 
 fn show_facts(out: &mut String, program: &Program) -> std::fmt::Result {
     for Fact { kind, name, usage, span, via, arguments, detail } in &program.facts {
+        let (kind, usage) = (kind.as_str(), usage.as_str());
         write!(out, "{} {kind:<9} {usage:<6} {name}", place(program, span.start))?;
         if !arguments.is_empty() {
             let shown = arguments.iter().map(|argument| {
@@ -149,10 +150,10 @@ fn show_facts(out: &mut String, program: &Program) -> std::fmt::Result {
                     Some(keyword) => format!("{keyword}={value}"),
                 }
             });
-            let [open, close] = if *detail == Some("item") { ['[', ']'] } else { ['(', ')'] };
+            let [open, close] = if *detail == Some(Detail::Item) { ['[', ']'] } else { ['(', ')'] };
             write!(out, "{open}{}{close}", shown.collect::<Vec<_>>().join(", "))?;
         }
-        detail.map_or(Ok(()), |detail| write!(out, "  ({detail})"))?;
+        detail.map_or(Ok(()), |detail| write!(out, "  ({})", detail.as_str()))?;
         if !via.is_empty() {
             write!(out, "  by way of {}", via.join(", "))?;
         }
@@ -172,7 +173,7 @@ fn show_tree(out: &mut String, program: &Program) -> std::fmt::Result {
             write!(out, "{}: ", node.field)?;
         }
         let value = node.value.as_ref().map(|value| format!(" {value}")).unwrap_or_default();
-        writeln!(out, "{}{value}", node.kind)?;
+        writeln!(out, "{}{value}", node.kind.as_str())?;
     }
     Ok(())
 }

@@ -98,13 +98,13 @@ impl types::HostProgram for State {
             literal: argument.literal.clone(),
         };
         let fact = |fact: &crate::analysis::Fact| types::Fact {
-            kind: fact.kind.into(),
+            kind: fact.kind.as_str().into(),
             name: fact.name.clone(),
-            usage: fact.usage.into(),
+            usage: fact.usage.as_str().into(),
             span: fact.span.into(),
             via: fact.via.clone(),
             arguments: fact.arguments.iter().map(argument).collect(),
-            detail: fact.detail.map(String::from),
+            detail: fact.detail.map(|detail| detail.as_str().into()),
         };
         self.serve(
             |subject| packed_cost(subject) * 4,
@@ -118,7 +118,7 @@ impl types::HostProgram for State {
 
     fn tree(&mut self, _: Resource<Program>) -> Result<Vec<types::Node>> {
         let node = |node: &crate::analysis::Node| types::Node {
-            kind: node.kind.into(),
+            kind: node.kind.as_str().into(),
             parent: node.parent,
             field: node.field.into(),
             value: node.value.clone(),

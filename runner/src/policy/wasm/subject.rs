@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::types::{PackedFact, PackedFacts, Span};
-use crate::analysis::{self, Fact, Program};
+use crate::analysis::{self, Detail, Fact, FactKind, Program};
 use crate::policy::{Call, CallHistory, Context};
 
 pub enum Question {
@@ -42,7 +42,7 @@ impl Subject {
     pub fn place_of_call(&self) -> Option<Range<u32>> {
         let Question::Call(call, _) = &self.question else { return None };
         let could_be =
-            |fact: &&Fact| fact.kind == "tool" && [&call.name, "*"].contains(&&*fact.name);
+            |fact: &&Fact| fact.kind == FactKind::Tool && [&call.name, "*"].contains(&&*fact.name);
         let mut places = self.program.facts.iter().filter(could_be);
         let span = places.next()?.span;
         places.next().is_none().then_some(span.start..span.end)
@@ -68,10 +68,10 @@ fn pack(facts: &[Fact]) -> PackedFacts {
             arguments.push((keyword, add(argument.literal.as_deref().unwrap_or_default())));
         }
         PackedFact {
-            kind: add(fact.kind),
+            kind: add(fact.kind.as_str()),
             name: add(&fact.name),
-            usage: add(fact.usage),
-            detail: add(fact.detail.unwrap_or_default()),
+            usage: add(fact.usage.as_str()),
+            detail: add(fact.detail.map_or("", Detail::as_str)),
             span: fact.span.into(),
             aliases: fact.via.len() as u32,
             arguments: fact.arguments.len() as u32,

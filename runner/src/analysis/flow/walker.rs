@@ -1,0 +1,128 @@
+//! The state of one walk over the tree. The other files give it a method for each part of Python.
+
+use ruff_text_size::Ranged;
+
+use super::graph::{Graph, NodeId, UNKNOWN};
+use super::history::History;
+use super::scope::{Scope, ScopeKind, VariableId};
+use super::sink::Sink;
+use crate::analysis::budget::{self, Budget, argument_bytes, slot};
+use crate::analysis::fact::{Fact, Span, span};
+
+pub(super) struct Call {
+    pub callee: NodeId,
+    /// The index of the call's own entry among the walker's uses.
+    pub used: usize,
+    /// The indexes of the arguments' uses, where there is anything to report.
+    pub passed: Vec<Option<usize>>,
+    pub result: NodeId,
+    pub span: Span,
+}
+
+/// An evaluated expression that has yet to be put to use.
+#[derive(Clone, Copy)]
+pub(super) struct Operand {
+    pub node: NodeId,
+    pub span: Span,
+    /// The index of its last step among the walker's attributes, if it is an attribute.
+    pub attribute: Option<usize>,
+}
+
+impl Operand {
+    pub(super) fn of(node: NodeId, span: Span) -> Self {
+        Self { node, span, attribute: None }
+    }
+}
+
+pub(super) struct Use {
+    pub operand: Operand,
+    pub sink: Sink,
+    /// It is in code that a later call of the session may run.
+    pub is_deferred: bool,
+}
+
+/// One attribute step.
+pub(super) struct Attribute<'a> {
+    pub owner: NodeId,
+    pub node: NodeId,
+    pub name: std::borrow::Cow<'a, str>,
+    pub span: Span,
+}
+
+pub(super) struct Walker<'a> {
+    pub tools: &'a [&'a str],
+    pub history: Option<&'a History>,
+    /// Whether to also work out what the functions would do with globals that are bound later.
+    pub summarises: bool,
+    pub graph: Graph<'a>,
+    pub scopes: Vec<Scope<'a>>,
+    pub uses: Vec<Use>,
+    pub attributes: Vec<Attribute<'a>>,
+    pub calls: Vec<Call>,
+    pub imports: Vec<Fact>,
+    /// The innermost class's name, without leading underscores.
+    pub class: &'a str,
+    /// How many compound statements are open.
+    pub blocks: u32,
+    /// Late reads of globals by functions that nothing can have called yet.
+    pub postponed: Option<Vec<(VariableId, NodeId)>>,
+    /// Modules that were star-imported and whose names are unknown.
+    pub open_stars: Vec<NodeId>,
+    pub star_imports: usize,
+    /// Where the code first gives a class a method that an operator would call.
+    pub defines_operator: Option<Span>,
+    pub tools_named: Vec<String>,
+    pub assigns_result: bool,
+    /// A statement that CPython's compiler refuses where it stands.
+    pub misplaced: Option<(Span, &'static str)>,
+}
+
+impl<'a> Walker<'a> {
+    pub(super) fn new(
+        source: &str,
+        tools: &'a [&'a str],
+        history: Option<&'a History>,
+        summarises: bool,
+    ) -> Self {
+        let allowance = budget::allowance(source.len(), history.map_or(0, History::bytes));
+        Self {
+            tools,
+            history,
+            summarises,
+            graph: Graph::new(Budget::new(allowance)),
+            scopes: vec![Scope::new(ScopeKind::Module, false)],
+            uses: Vec::new(),
+            attributes: Vec::new(),
+            calls: Vec::new(),
+            imports: Vec::new(),
+            class: "",
+            blocks: 0,
+            postponed: None,
+            open_stars: Vec::new(),
+            star_imports: 0,
+            defines_operator: None,
+            tools_named: Vec::new(),
+            assigns_result: false,
+            misplaced: None,
+        }
+    }
+
+    pub(super) fn is_deferred(&self) -> bool {
+        self.scopes.last().is_some_and(|scope| scope.is_deferred)
+    }
+
+    pub(super) fn put(&mut self, operand: Operand, sink: Sink) {
+        if operand.node != UNKNOWN || operand.attribute.is_some() {
+            self.graph.spend(slot::<Use>() + argument_bytes(&sink.arguments));
+            self.uses.push(Use { operand, sink, is_deferred: self.is_deferred() });
+        }
+    }
+
+    pub(super) fn record(&mut self, node: NodeId, span: Span, sink: Sink) {
+        self.put(Operand::of(node, span), sink);
+    }
+
+    pub(super) fn misplace(&mut self, node: &impl Ranged, message: &'static str) {
+        self.misplaced.get_or_insert((span(node), message));
+    }
+}
