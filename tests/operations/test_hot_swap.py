@@ -79,16 +79,35 @@ def test_a_pinned_component_is_not_replaced(serve, tmp_path):
     assert [found["policy"] for found in client.check("eval('1')")["findings"]] == ["reflection"]
 
 
-def test_a_truncated_file_drops_no_policy_until_a_hangup_says_so(serve, tmp_path):
-    config, head = tmp_path / "codeward.toml", "[limits]\ntimeout_seconds = 20\n"
+def as_vim_does(path, data):
+    path.rename(path.with_suffix(".toml~"))
+    path.write_bytes(data)
+    path.with_suffix(".toml~").unlink()
+
+
+@pytest.mark.parametrize("write", [Path.write_bytes, as_vim_does])
+@pytest.mark.parametrize("head", ["", "[limits]\ntimeout_seconds = 20\n"])
+def test_deleting_the_last_policy_applies(serve, tmp_path, write, head):
+    config = tmp_path / "codeward.toml"
     config.write_text(head + denying("random"))
     client = serve(config)
     assert denies(client, "import random")
-    config.write_text(head)
-    wait_until(lambda: logged(client, "cut short"))
-    assert denies(client, "import random")
-    client.process.send_signal(signal.SIGHUP)
+    write(config, head.encode())
     wait_until(lambda: not denies(client, "import random"))
+
+
+def test_a_file_does_not_apply_until_its_writer_has_closed_it(serve, tmp_path):
+    config = tmp_path / "codeward.toml"
+    config.write_text(denying("random"))
+    client = serve(config)
+    assert denies(client, "import random")
+    with config.open("w") as writer:
+        print("[limits]", file=writer, flush=True)
+        client.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: logged(client, "still open for writing"))
+        assert denies(client, "import random")
+        writer.write(denying("math"))
+    wait_until(lambda: denies(client, "import math"))
 
 
 def test_a_key_that_needs_a_restart_is_reported_and_flags_are_not(serve, tmp_path):
@@ -107,7 +126,7 @@ def test_a_reload_cannot_take_a_policy_from_where_code_writes(serve, tmp_path):
     shutil.copy(BUILT / "environ.wasm", tmp_path / "work/team.wasm")
     config = tmp_path / "codeward.toml"
     config.write_text("")
-    client = serve(config, "--mount", f"{tmp_path / 'work'}:/work:rw")
+    client = serve(config, "--mount", f"{tmp_path / 'work'}:/output:rw")
     assert not denies(client, "1")
     config.write_text(TEAM.replace("team.wasm", "work/team.wasm"))
     [report] = wait_until(lambda: logged(client, "reload failed"))

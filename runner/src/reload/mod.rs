@@ -1,29 +1,30 @@
 //! Hot swap: follows the configuration and its components, and installs each good policy set.
-//!
-//! Files are polled by what their names lead to, which treats a write in place, a rename and a
-//! swapped link alike, and works on network file systems too.
 
-mod edit;
+mod difference;
+mod files;
+mod policies;
 #[cfg(test)]
 mod tests;
-mod watcher;
+#[cfg(target_os = "linux")]
+mod writers;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
+use self::files::catching;
+use self::policies::Watcher;
 use crate::config::Config;
 use crate::policy::PolicySet;
 use crate::telemetry::metrics;
-use watcher::Watcher;
 
 const POLL: Duration = Duration::from_millis(100);
 
 /// Calls `install` with each new set, until dropped. `hangup` asks for a reload in any case.
 ///
-/// A set that `admit` refuses or that fails to load is reported and not installed. All reading and compiling happens on
-/// the blocking pool.
+/// A set that `admit` refuses, or whose loading fails or panics, is reported and not installed. All
+/// reading and compiling happens on the blocking pool.
 pub async fn watch(
     config: Config,
     current: Arc<PolicySet>,
@@ -31,15 +32,18 @@ pub async fn watch(
     install: impl Fn(Arc<PolicySet>) + Send + Sync + 'static,
     hangup: Arc<Notify>,
 ) {
-    let mut watcher = Watcher::new(config, &current);
-    watcher.admit = Box::new(admit);
+    let mut watcher = Watcher::new(config, &current, Box::new(admit));
     drop(current);
     loop {
         let forced = tokio::select! {
             () = hangup.notified() => true,
-            () = tokio::time::sleep(POLL), if watcher.has_files() => false,
+            () = tokio::time::sleep(POLL), if watcher.needs_polling() => false,
         };
-        let poll = move || (watcher.poll(Instant::now(), forced), watcher);
+        let poll = move || {
+            let attempt = catching(|| watcher.poll(Instant::now(), forced).transpose());
+            (attempt.transpose(), watcher)
+        };
+        // This fails only when the runtime is shutting down.
         let Ok((attempt, polled)) = tokio::task::spawn_blocking(poll).await else { return };
         watcher = polled;
         match attempt {

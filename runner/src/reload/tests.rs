@@ -4,9 +4,11 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::watcher::{REST_BEFORE_DROPPING, Watcher};
-use super::{POLL, edit};
-use crate::config::Config;
+use super::POLL;
+use super::difference::{needing_restart, with_overrides};
+use super::files::QUIET;
+use super::policies::Watcher;
+use crate::config::{Config, PolicyConfig};
 use crate::policy::PolicySet;
 
 const BASE: &str = "[limits]\ntimeout_seconds = 5\n";
@@ -22,12 +24,21 @@ struct Bench {
 
 impl Bench {
     fn new(text: &str) -> Self {
+        Self::embedded(text, |_| {}, |_| Ok(()))
+    }
+
+    fn embedded(
+        text: &str,
+        alter: fn(&mut Config),
+        admit: fn(&Config) -> anyhow::Result<()>,
+    ) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("team.wasm"), COMPONENT).unwrap();
         fs::write(folder.path().join("codeward.toml"), text).unwrap();
-        let config = Config::load(folder.path().join("codeward.toml")).unwrap();
+        let mut config = Config::load(folder.path().join("codeward.toml")).unwrap();
+        alter(&mut config);
         let set = PolicySet::load(&config.policies).unwrap();
-        Self { folder, watcher: Watcher::new(config, &set), now: Instant::now() }
+        Self { folder, watcher: Watcher::new(config, &set, Box::new(admit)), now: Instant::now() }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -40,7 +51,7 @@ impl Bench {
 
     /// All that the watcher reports in a while: the digest of `team`, `none`, or an error.
     fn events(&mut self) -> Vec<String> {
-        let until = self.now + 2 * REST_BEFORE_DROPPING;
+        let until = self.now + 8 * QUIET;
         let mut events = Vec::new();
         while self.now < until {
             self.now += POLL;
@@ -87,38 +98,92 @@ fn a_component_may_arrive_after_the_configuration_that_names_it() {
 }
 
 #[test]
-fn no_truncation_drops_a_policy() {
+fn a_file_that_grows_piece_by_piece_is_read_only_when_it_rests() {
     let text = format!("{BASE}# The team's rules\n{TEAM}");
     let mut bench = Bench::new(&text);
-    for length in 0..text.trim_end().len() {
+    for length in 0..=text.len() {
         bench.write(&text[..length]);
-        assert!(matches!(&bench.events()[..], [error] if error != "none"), "cut at {length}");
+        for _ in 0..4 {
+            bench.now += POLL;
+            assert!(bench.watcher.poll(bench.now, false).is_none(), "cut at {length}");
+        }
+    }
+    assert!(bench.events().is_empty());
+}
+
+#[test]
+fn a_policy_is_removed_wherever_it_stood() {
+    for (before, after) in [([BASE, TEAM], BASE), ([TEAM, BASE], BASE), ([TEAM, ""], "")] {
+        let mut bench = Bench::new(&before.concat());
+        bench.write(after);
+        assert_eq!(bench.events(), ["none"]);
     }
 }
 
 #[test]
-fn a_policy_can_be_removed_on_purpose() {
-    let text = format!("{BASE}{TEAM}");
+fn a_hangup_does_not_wait_for_the_quiet() {
+    let mut bench = Bench::new(TEAM);
+    bench.write(BASE);
+    assert_eq!(bench.watcher.poll(bench.now, true).map(describe).unwrap(), "none");
+}
 
-    let mut signalled = Bench::new(&text);
-    signalled.write(BASE);
-    assert!(matches!(&signalled.events()[..], [error] if error.contains("looks cut short")));
-    assert_eq!(signalled.watcher.poll(signalled.now, true).map(describe).unwrap(), "none");
+#[test]
+fn a_policy_of_an_embedding_program_outlives_an_edit() {
+    let add = |config: &mut Config| {
+        let component = Some(config.file.as_ref().unwrap().with_file_name("team.wasm"));
+        config.policies.insert("team".into(), PolicyConfig { component, ..Default::default() });
+    };
+    let mut bench = Bench::embedded(BASE, add, |_| Ok(()));
+    bench.write("[policies.imports]\nmode = 'monitor'\n[policies.environ]\nmode = 'off'");
+    assert_eq!(bench.events(), [digest(COMPONENT)]);
+}
 
-    let mut renamed = Bench::new(&text);
-    fs::write(renamed.path("next"), BASE).unwrap();
-    fs::rename(renamed.path("next"), renamed.path("codeward.toml")).unwrap();
-    assert_eq!(renamed.events(), ["none"]);
+#[test]
+fn what_a_program_changed_stays_and_the_rest_follows_the_file() {
+    let parse = |text: &str| toml::from_str::<Config>(&format!("[policies]\n{text}")).unwrap();
+    let written = parse("gone = {}\nplain = {}\nboth.settings = { a = 1, b = 1, c = 1 }");
+    let started = parse("added = {}\nplain = {}\nboth.settings = { a = 2, b = 1 }");
+    let file = "gone = {}\nadded.mode = 'off'\nboth = { sha256 = 'x', settings = { a = 3, b = 3, c = 3 } }";
+    let expected = parse("added = {}\nboth = { sha256 = 'x', settings = { a = 2, b = 3 } }");
+    assert_eq!(with_overrides(&written, &started, &parse(file)), expected.policies);
+}
 
-    let mut edited = Bench::new(&format!("{TEAM}{BASE}"));
-    edited.write(BASE);
-    assert_eq!(edited.events(), ["none"]);
+#[test]
+fn a_panic_is_reported_once_and_the_next_change_applies() {
+    let admit = |config: &Config| {
+        assert!(!config.text.contains("# boom"), "a bug");
+        Ok(())
+    };
+    let mut bench = Bench::embedded(BASE, |_| {}, admit);
+    bench.write("# boom");
+    assert_eq!(bench.events(), ["panicked: a bug"]);
+    bench.write(TEAM);
+    assert_eq!(bench.events(), [digest(COMPONENT)]);
+}
 
-    let mut undone = Bench::new(BASE);
-    undone.write(&text);
-    assert_eq!(undone.events(), [digest(COMPONENT)]);
-    undone.write(BASE);
-    assert_eq!(undone.events(), ["none"]);
+#[cfg(target_os = "linux")]
+#[test]
+fn a_writer_is_noticed_without_a_lease() {
+    use std::io::Write;
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut writers) = (folder.path().join("file"), super::writers::Writers::default());
+    fs::write(&path, "old").unwrap();
+    writers.listen(&path);
+    // In place, as cp writes, and then into a new file, as vim does.
+    for moves_away in [false, true] {
+        if moves_away {
+            fs::rename(&path, folder.path().join("file~")).unwrap();
+        }
+        let mut writer = fs::File::create(&path).unwrap();
+        writer.write_all(b"half").unwrap();
+        fs::write(folder.path().join("neighbour"), "whole").unwrap();
+        writers.listen(&path);
+        writers.catch_up();
+        assert!(writers.is_unclosed(&path));
+        drop(writer);
+        writers.catch_up();
+        assert!(!writers.is_unclosed(&path));
+    }
 }
 
 #[cfg(target_os = "linux")]
@@ -138,5 +203,5 @@ fn a_file_is_not_read_until_its_writer_closes_it() {
 fn keys_that_need_a_restart_are_named() {
     let parse = |text: &str| toml::from_str::<Config>(text).unwrap();
     let new = parse(&format!("preload = ['json']\n{BASE}{TEAM}"));
-    assert_eq!(edit::needing_restart(&parse(""), &new), ["limits.timeout_seconds", "preload"]);
+    assert_eq!(needing_restart(&parse(""), &new), ["limits.timeout_seconds", "preload"]);
 }
