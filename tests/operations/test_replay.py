@@ -109,14 +109,32 @@ def test_a_masked_field_is_no_change(audited, changes, payments):
     assert (report["changed"], report["uncertain"]) == (0, 1)
 
 
-def test_a_torn_last_line_is_reported_and_skipped(replay, tmp_path):
+def test_a_torn_last_line_is_reported_and_fails_the_replay(replay, tmp_path):
     whole = (FIXTURES / "audit-version-1.jsonl").read_bytes()
     last = whole.splitlines()[-1]
     for length in (1, 30, last.index("é".encode()) + 1, len(last) - 1):
         (tmp_path / "torn.jsonl").write_bytes(whole + last[:length])
         done = replay(tmp_path / "torn.jsonl", PER_CALL)
-        assert done.returncode == 0
+        assert done.returncode == 2
+        assert "0 changed" in done.stdout and "1 line skipped" in done.stdout
         assert f"line {len(whole.splitlines()) + 1}: a torn line" in done.stderr
+
+
+def test_a_log_whose_every_run_is_damaged_does_not_pass(replay, tmp_path):
+    (tmp_path / "damaged.jsonl").write_text('{"version": 1, "kind": "run", "code": 7}\n' * 2)
+    done = replay(tmp_path / "damaged.jsonl")
+    assert (done.returncode, done.stderr.count("a damaged record")) == (2, 2)
+
+
+@pytest.mark.parametrize("status", ["cancelled", "error"])
+def test_a_run_that_never_started_is_ordinary(changes, tmp_path, status):
+    lines = (FIXTURES / "audit-version-1.jsonl").read_bytes().splitlines()
+    run = next(record for record in map(json.loads, lines) if record["kind"] == "run")
+    run.pop("approval", None)
+    run.update(status=status, started=False, findings=[], tool_calls=[])
+    (tmp_path / "queued.jsonl").write_text(json.dumps(run) + "\n")
+    groups, report = changes(tmp_path / "queued.jsonl")
+    assert (groups, report["runs"], report["skipped"]) == ([], 1, 0)
 
 
 @pytest.mark.parametrize("start, end", [(b"", b"\n"), (b"\xef\xbb\xbf", b"\r\n\r\n")])

@@ -47,6 +47,24 @@ def test_build_prints_a_configuration_that_works(codeward, toolchains, project):
     assert [found["rule"] for found in json.loads(done.stdout)["findings"]] == ["long-sleep"]
 
 
+def test_projects_that_share_a_name_and_a_target_folder_each_get_their_own(
+    codeward, policy, scaffold, tmp_path
+):
+    projects = {
+        rule: Path(shutil.copytree(scaffold, tmp_path / rule / "rules")) for rule in ("one", "two")
+    }
+    # Both are written before either is built, so to Cargo the second looks older than its output.
+    for rule, project in projects.items():
+        edit(project / "src/lib.rs", '"long-sleep"', f'"{rule}"')
+    for rule, project in projects.items():
+        built = policy("build", project)
+        assert built.returncode == 0 and f"{project}/.codeward/policies/sdk" in built.stderr
+        config = project / "codeward.toml"
+        config.write_text('[policies.rules]\ncomponent = "policy.wasm"\n')
+        done = codeward("check", "--json", "--config", config, "-c", "import time; time.sleep(9)")
+        assert [found["rule"] for found in json.loads(done.stdout)["findings"]] == [rule]
+
+
 def test_new_overwrites_nothing(policy, tmp_path):
     (tmp_path / "cases.toml").write_text("mine")
     done = policy("new", tmp_path)

@@ -1,5 +1,6 @@
 //! Drives the toolchains. A missing one is answered with the command that installs it.
 
+use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -7,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::project::{KIT_FOLDER, write};
+use super::folder::{KIT_FOLDER, write};
 use crate::config::Document;
 
 const TARGET: &str = "wasm32-wasip2";
@@ -27,6 +28,7 @@ pub fn rust(folder: &Path, output: &Path) -> Result<()> {
         "Rust's {TARGET} target is not installed. Install it with:\n    rustup target add {TARGET}"
     );
 
+    let _turn = claim_target_folder(folder)?;
     let mut cargo = Command::new("cargo");
     cargo.args(["build", "--release", "--lib", "--target", TARGET]);
     cargo.arg("--message-format=json-render-diagnostics");
@@ -41,8 +43,41 @@ pub fn rust(folder: &Path, output: &Path) -> Result<()> {
     let built =
         built.context("no component was made; Cargo.toml needs crate-type = [\"cdylib\"]")?;
     // Not `fs::copy`, which on some systems keeps the old time, by which staleness is judged.
-    std::fs::write(output, std::fs::read(built)?)
+    fs::write(output, fs::read(built)?)
         .with_context(|| format!("cannot write {}", output.display()))
+}
+
+/// Cargo knows a workspace's crates by name and relative path, and judges them fresh by time. So in
+/// a shared target folder it would take another project's policy, or its copy of the SDK, for ours.
+/// This removes what was built of those, and keeps other policy builds out until the returned file
+/// is closed. Crates from a registry stay shared.
+fn claim_target_folder(folder: &Path) -> Result<Option<File>> {
+    #[derive(Deserialize)]
+    struct Workspace {
+        packages: Vec<Package>,
+        workspace_root: PathBuf,
+        target_directory: PathBuf,
+        build_directory: Option<PathBuf>,
+    }
+    let mut cargo = Command::new("cargo");
+    cargo.args(["metadata", "--no-deps", "--format-version", "1"]);
+    let workspace: Workspace = serde_json::from_str(&run(cargo, folder, INSTALL_RUST)?)?;
+    let built = workspace.build_directory.as_ref().unwrap_or(&workspace.target_directory);
+    let own = workspace.workspace_root.join("target");
+    if std::env::var_os("CARGO_TARGET_DIR").is_none()
+        && [built, &workspace.target_directory] == [&own; 2]
+    {
+        return Ok(None);
+    }
+    let mut cargo = Command::new("cargo");
+    cargo.args(["clean", "--quiet", "--release", "--target", TARGET]);
+    cargo.args(workspace.packages.iter().flat_map(|package| ["--package", &package.name]));
+    let lock = built.join("codeward.lock");
+    let turn = fs::create_dir_all(built).and_then(|()| File::create(&lock));
+    let turn = turn.and_then(|file| file.lock().map(|()| file));
+    let turn = turn.with_context(|| format!("cannot lock {}", lock.display()))?;
+    run(cargo, folder, INSTALL_RUST)?;
+    Ok(Some(turn))
 }
 
 #[derive(Deserialize)]

@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde::Deserialize;
 
 use super::case::{Case, Tool};
+use super::folder::files_under;
 use crate::config::Document;
 
 /// A file is parsed in pieces of about this size, each cut just before a `[[case]]` line.
@@ -18,7 +19,7 @@ const MAX_PIECE_BYTES: usize = 16 << 20;
 pub fn case_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::from_iter(Some(folder.join("cases.toml")).filter(|file| file.exists()));
     if folder.join("cases").is_dir() {
-        files.extend(super::project::files_under(&folder.join("cases"))?);
+        files.extend(files_under(&folder.join("cases"))?);
     }
     files.retain(|file| file.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml")));
     Ok(files)

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::Path;
 
-use super::CaseResult;
+use super::harness::CaseResult;
 use crate::text::visible;
 
 /// A report under way. The totals come first in the file, so cases wait on disk, not in memory.

@@ -3,6 +3,7 @@
 mod build;
 mod case;
 mod case_file;
+mod folder;
 mod harness;
 mod junit;
 mod kit;

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::case_file::case_files;
+use super::folder::{KIT_FOLDER, files_under, write};
 use super::{build, kit};
 use crate::config::PolicyConfig;
 use crate::policy::{BUILTIN_NAMES, Component};
 
 /// What `build` makes, in the project's folder.
 pub const COMPONENT_FILE: &str = "policy.wasm";
-/// Holds the SDK, and components on their way. `build` writes it afresh, so it need not be kept.
-pub(super) const KIT_FOLDER: &str = ".codeward";
 
 /// What a policy is written in.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -84,7 +84,7 @@ impl Project {
         }
         let modified = |path: &Path| fs::metadata(path).and_then(|found| found.modified()).ok();
         let built = modified(&self.folder.join(COMPONENT_FILE));
-        let cases = super::case_files(&self.folder)?;
+        let cases = case_files(&self.folder)?;
         let is_source = |path: &PathBuf| {
             let is_product = path.extension().is_some_and(|end| end == "wasm" || end == "xml");
             !is_product && !cases.contains(path)
@@ -143,35 +143,6 @@ impl Project {
         let folder = self.folder.join(KIT_FOLDER);
         files.iter().try_for_each(|(path, text)| write(&folder.join(path), text))
     }
-}
-
-/// Leaves a file alone if it already holds this text, so that Cargo sees no change.
-pub(super) fn write(path: &Path, text: &str) -> Result<()> {
-    if fs::read(path).is_ok_and(|old| old == text.as_bytes()) {
-        return Ok(());
-    }
-    let made = path.parent().map_or(Ok(()), fs::create_dir_all);
-    made.and_then(|()| fs::write(path, text))
-        .with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// The files at any depth, in order, leaving out what is hidden or made by a build.
-pub(super) fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    let entries = fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()));
-    for entry in entries? {
-        let entry = entry?;
-        let name = entry.file_name();
-        if name.as_encoded_bytes().starts_with(b".") || name == "target" || name == "__pycache__" {
-            continue;
-        }
-        match entry.file_type()?.is_dir() {
-            true => files.extend(files_under(&entry.path())?),
-            false => files.push(entry.path()),
-        }
-    }
-    files.sort();
-    Ok(files)
 }
 
 fn package_name(folder: &str) -> String {

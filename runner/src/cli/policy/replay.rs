@@ -18,7 +18,8 @@ Examples:
   zcat audit.jsonl.2.gz | codeward policy replay - audit.jsonl.1 audit.jsonl --config next.toml
 
 Exit codes:
-  0 every verdict stands   1 some verdict changes   2 a log or the configuration cannot be used";
+  0 every verdict stands   1 some verdict changes
+  2 a line was skipped, or a log or the configuration cannot be used";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -44,9 +45,9 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     }
     let report = replay.finish();
     for skipped in &report.skipped_lines {
-        writeln!(io::stderr(), "warning: skipped {}", visible(skipped)).ok();
+        writeln!(io::stderr(), "error: skipped {}", visible(skipped)).ok();
     }
     let text = if args.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
     io::stdout().write_all(text.as_bytes())?;
-    Ok(ExitCode::from(u8::from(!report.is_unchanged())))
+    Ok(ExitCode::from(if report.skipped > 0 { 2 } else { u8::from(!report.is_unchanged()) }))
 }

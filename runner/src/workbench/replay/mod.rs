@@ -201,7 +201,7 @@ fn is_of(finding: &Finding, rule: &RuleRecord) -> bool {
 }
 
 impl Verdict {
-    /// None if no policy got to judge the run: it did not parse, or was cancelled first.
+    /// None if no policy got to judge the run: it did not parse, or it ended before that.
     fn logged(run: &RunRecord) -> Option<Self> {
         let denials = run.findings.iter().filter(|finding| finding.enforced);
         let denied = || Self { decision: Decision::Deny, rules: denials.map(Into::into).collect() };

@@ -75,9 +75,9 @@ pub struct Example {
 }
 
 impl Report {
-    /// Whether every verdict stands.
+    /// Whether every verdict is known to stand. That of a skipped line is not.
     pub fn is_unchanged(&self) -> bool {
-        self.changed + self.uncertain == 0
+        self.changed + self.uncertain + self.skipped == 0
     }
 
     pub(super) fn add(&mut self, change: Change, example: impl FnOnce() -> Example) {
