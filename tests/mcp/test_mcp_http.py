@@ -1,10 +1,13 @@
+import contextlib
 import http.client
 import json
+import shlex
 import socket
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-from mcp_client import TOKENS, answering, tool_call
+from mcp_client import TOKENS, Replica, answering, tool_call
 from serve_client import wait_until
 
 NOTE = tool_call({"code": "await note()"})
@@ -152,16 +155,46 @@ def test_beyond_the_queue_comes_busy_and_a_disconnect_frees_the_place(replica, l
 
 def test_bodies_and_connections_are_bounded(replica):
     server = replica("[http]\nbody_bytes = 2000\nconnections = 3")
-    idle = [socket.create_connection(("127.0.0.1", server.port)) for _ in range(3)]
-    assert server.get("/healthz") == (503, "busy: too many connections\n")
-    for connection in idle:
+    held = [server.send(tool_call({"code": "1"})) for _ in range(3)]
+    assert [json.load(each.getresponse())["result"]["isError"] for each in held] == [False] * 3
+    refused = server.post(tool_call({"code": "1"}))
+    assert (refused.status, refused.read()) == (503, b"busy: too many connections\n")
+    assert server.get("/healthz") == (200, "ok\n")
+    for connection in held:
         connection.close()
-    wait_until(lambda: server.get("/healthz")[0] == 200)
+    wait_until(lambda: server.post(tool_call({"code": "1"})).status == 200)
     large = json.dumps(tool_call({"code": "#" * 2000})).encode()
     assert server.post(large).status == 413
     chunked = b"%x\r\n%s\r\n0\r\n\r\n" % (len(large), large)
     assert server.post(chunked, headers={"Transfer-Encoding": "chunked"}).status == 413
     assert server.post(tool_call({"code": "#" * 1000})).status == 200
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [b"", b"POST /mcp HTTP/1.1\r\n", b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n" * 3],
+    ids=["idle", "slow", "probing"],
+)
+def test_connections_without_a_token_crowd_out_nobody(codeward, tmp_path, opening):
+    limited = tmp_path / "limited"
+    limited.write_text(f'#!/bin/sh\nulimit -n 256\nexec {shlex.quote(str(codeward.path))} "$@"\n')
+    limited.chmod(0o755)
+    with contextlib.ExitStack() as stack:
+        server = Replica(SimpleNamespace(path=limited, env=codeward.env), tmp_path)
+        stack.callback(server.close)
+        earlier = server.send(tool_call({"code": "1"}))
+        assert json.load(earlier.getresponse())["result"]["structuredContent"]["result"] == 1
+        for _ in range(300):
+            stranger = socket.create_connection(("127.0.0.1", server.port), timeout=10)
+            stack.enter_context(stranger).sendall(opening)
+        assert server.get("/healthz") == (200, "ok\n")
+        assert server.call({"code": "42"})["structuredContent"]["result"] == 42
+        earlier.request("GET", "/healthz")
+        assert earlier.getresponse().status == 200
+        # A connection that nobody has accepted, or that is closed, has no inode.
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+        ours = [row for row in rows if row[1].endswith(f":{server.port:04X}") and row[3] == "01"]
+        assert 0 < sum(row[9] != "0" for row in ours) <= 256 // 4
 
 
 def test_slow_clients_are_dropped_and_stall_nobody(replica):

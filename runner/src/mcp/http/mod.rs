@@ -4,6 +4,7 @@ mod access;
 mod endpoint;
 mod exchange;
 mod routes;
+mod seats;
 mod socket;
 
 use std::convert::Infallible;
@@ -11,19 +12,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HeaderValue, RETRY_AFTER};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
+use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
-use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio_util::task::TaskTracker;
 
 use self::access::Tokens;
 use self::endpoint::Endpoint;
 pub(super) use self::exchange::Exchange;
-use self::routes::Routes;
+use self::routes::{Reply, Routes, plain};
+use self::seats::{Seat, Seats};
 use self::socket::Socket;
 use super::handler::Handler;
 use crate::Runner;
@@ -33,11 +37,8 @@ use crate::telemetry::metrics;
 const TOKEN_REFRESH: Duration = Duration::from_secs(1);
 /// How long open connections may still bring a request once the drain is over.
 const LAST_CALL: Duration = Duration::from_millis(250);
-const BUSY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\n\
-    content-length: 27\r\n\r\nbusy: too many connections\n";
-/// How long a refused connection waits for the client to close it, and how many may wait.
+/// How long the body of a request that is refused as busy may take to arrive.
 const LINGER: Duration = Duration::from_secs(1);
-const LINGERING: usize = 256;
 
 /// A bound address and its tokens.
 pub struct Server {
@@ -65,24 +66,26 @@ impl Server {
         let settings = config.http.clone();
         let routes = Arc::new(Routes { runner: runner.clone(), settings, tokens, endpoint });
         let open = GracefulShutdown::new();
+        let seats = Seats::new(config.http.connections, seats::descriptor_limit());
         tracing::info!(url = format!("http://{}/mcp", listener.local_addr()?), "listening");
         let draining = async {
             stop.await;
             runner.drain().await;
         };
         tokio::select! {
-            never = accept(&listener, &routes, &open) => match never {},
+            never = accept(&listener, &routes, &seats, &open) => match never {},
             never = refresh(current, config) => match never {},
             () = draining => {}
         }
         // A client that has connected but is not yet heard gets a 503, which it can safely retry,
         // rather than a reset, which could mean anything.
         let listener = listener.into_std()?;
-        let waiting: Vec<_> = listener.incoming().map_while(Result::ok).take(LINGERING).collect();
+        let waiting = listener.incoming().map_while(Result::ok);
+        let waiting: Vec<_> = waiting.take(seats.free()).collect();
         drop(listener);
         for stream in waiting {
             stream.set_nonblocking(true)?;
-            converse(TcpStream::from_std(stream)?, routes.clone(), &open);
+            converse(TcpStream::from_std(stream)?, seats.take().await, routes.clone(), &open);
         }
         if open.count() > 0 {
             tokio::time::sleep(LAST_CALL).await;
@@ -95,20 +98,12 @@ impl Server {
 async fn accept(
     listener: &TcpListener,
     routes: &Arc<Routes>,
+    seats: &Arc<Seats>,
     open: &GracefulShutdown,
 ) -> Infallible {
-    let refused = TaskTracker::new();
     loop {
         match listener.accept().await {
-            Ok((stream, _)) if open.count() < routes.settings.connections => {
-                converse(stream, routes.clone(), open);
-            }
-            Ok((stream, _)) => {
-                metrics().run_refused("connections");
-                if refused.len() < LINGERING {
-                    refused.spawn(tokio::time::timeout(LINGER, turn_away(stream)));
-                }
-            }
+            Ok((stream, _)) => converse(stream, seats.take().await, routes.clone(), open),
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -117,26 +112,58 @@ async fn accept(
     }
 }
 
-fn converse(stream: TcpStream, routes: Arc<Routes>, open: &GracefulShutdown) {
+fn converse(stream: TcpStream, seat: Seat, routes: Arc<Routes>, open: &GracefulShutdown) {
     let Ok(local) = stream.local_addr() else { return };
-    let patience = routes.client_timeout();
+    let (patience, seat) = (routes.client_timeout(), Arc::new(seat));
+    let occupied = seat.clone();
     let service = service_fn(move |request| {
-        let routes = routes.clone();
-        async move { Ok::<_, Infallible>(routes.answer(request, local.ip()).await) }
+        let (routes, seat) = (routes.clone(), seat.clone());
+        async move {
+            Ok::<_, Infallible>(match is_seated(&request, &seat, &routes) {
+                true => routes.answer(request, local.ip()).await,
+                false => turn_away(request).await,
+            })
+        }
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(patience)
         .max_buf_size(64 << 10)
         .serve_connection(TokioIo::new(Socket::new(stream, patience)), service);
-    tokio::spawn(open.watch(connection));
+    let connection = open.watch(connection);
+    tokio::spawn(async move {
+        tokio::select! {
+            // A request that has just arrived may still show a token.
+            biased;
+            _ = connection => {}
+            () = occupied.lost() => {}
+        }
+    });
 }
 
-async fn turn_away(mut stream: TcpStream) -> std::io::Result<u64> {
-    stream.write_all(BUSY).await?;
-    stream.shutdown().await?;
+/// False if the request bears a valid token, and all the seats for such connections are taken.
+fn is_seated<B>(request: &Request<B>, seat: &Seat, routes: &Routes) -> bool {
+    if seat.is_kept() {
+        return true;
+    }
+    let for_mcp = request.uri().path().starts_with("/mcp");
+    if for_mcp && routes.tokens.borrow().caller(request.headers()).is_some() {
+        return seat.keep();
+    }
+    seat.answered_without_token();
+    true
+}
+
+async fn turn_away(request: Request<Incoming>) -> Reply {
+    metrics().run_refused("connections");
     // Closing with the request unread would reset the connection, and lose the answer.
-    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    let mut body = request.into_body();
+    let discard = async { while let Some(Ok(_)) = body.frame().await {} };
+    let _ = tokio::time::timeout(LINGER, discard).await;
+    let mut reply = plain(StatusCode::SERVICE_UNAVAILABLE, "busy: too many connections\n");
+    reply.headers_mut().insert(RETRY_AFTER, 1.into());
+    reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    reply
 }
 
 /// Follows the token files, so that a token can be replaced without a restart.
