@@ -47,6 +47,9 @@ def test_an_official_servers_tools_are_callable(serve, remote, transport):
     sent = "{'z': 2.0, 'a': [None, 'é']}"
     assert value_of(runner, f"repr(await echo(value={sent}))") == sent
     assert "64 bits" in error_of(runner, "await power(base=2**64, exponent=1)")
+    assert "500000 keys and values" in error_of(
+        runner, "await echo(value=dict(a=[None] * 600_000))"
+    )
     assert "the key [redacted] has expired" in error_of(runner, "await fail()")
 
 

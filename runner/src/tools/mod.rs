@@ -4,8 +4,10 @@ pub mod configured;
 mod schema;
 mod signature;
 mod spec;
+mod timeout;
 mod toolbox;
 
 pub(crate) use signature::signatures;
 pub use spec::ToolSpec;
+pub(crate) use timeout::within;
 pub(crate) use toolbox::Toolbox;

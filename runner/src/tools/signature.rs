@@ -15,6 +15,9 @@ const KEYWORDS: [&str; 35] = [
     "with", "yield",
 ];
 const MAX_DEPTH: usize = 12;
+/// A longer type that a `$ref` stands for gets a name, so that it is written only once.
+const INLINE_BYTES: usize = 200;
+const NAME_LETTERS: usize = 60;
 
 /// The name, if Python code can spell it. Dunder names stay the interpreter's.
 pub fn function_name(name: &str) -> Option<&str> {
@@ -57,10 +60,10 @@ impl<'a> Types<'a> {
     fn stub(&mut self, tool: &ToolSpec) -> String {
         let (mut parameters, mut notes) = (Vec::new(), Vec::new());
         notes.extend(tool.description.as_deref().map(str::trim).map(String::from));
-        let mut open = properties(self.root).is_none();
+        let (mut open, required) = (properties(self.root).is_none(), required(self.root));
         for (name, schema) in properties(self.root).into_iter().flatten() {
             let mut typed = self.of(schema, name, 0);
-            if !is_required(self.root, name) {
+            if !required.contains(&**name) {
                 typed += &format!(" = {}", schema.get("default").map_or("...".into(), literal));
             }
             match function_name(name) {
@@ -119,7 +122,10 @@ impl<'a> Types<'a> {
                 options.iter().map(|one| self.of(one, hint, depth + 1)).collect()
             }
             (_, Value::Array(kinds)) => {
-                kinds.iter().map(|kind| self.of_kind(kind, schema, hint, depth)).collect()
+                // A kind that is listed twice would be expanded twice, at every level.
+                let mut met = FxHashSet::default();
+                let kinds = kinds.iter().filter(|kind| met.insert(kind.as_str()));
+                kinds.map(|kind| self.of_kind(kind, schema, hint, depth)).collect()
             }
             (_, kind) => vec![self.of_kind(kind, schema, hint, depth)],
         };
@@ -150,7 +156,12 @@ impl<'a> Types<'a> {
             let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
             let hint = reference.rsplit('/').next().unwrap_or_default();
             if let Some(found) = target.map(|target| self.of(target, hint, depth + 1)) {
-                let short = if found.len() > 2000 { "Any".into() } else { found };
+                let mut short = found;
+                if short.len() > INLINE_BYTES {
+                    let name = self.new_name(hint, "Type");
+                    let _ = writeln!(self.text, "{name} = {short}");
+                    short = name;
+                }
                 self.seen.insert(reference, short);
             }
         }
@@ -164,10 +175,10 @@ impl<'a> Types<'a> {
         hint: &str,
         depth: usize,
     ) -> String {
-        let mut body = String::new();
+        let (mut body, required) = (String::new(), required(schema));
         for (name, field) in fields {
             let mut typed = self.of(field, name, depth + 1);
-            if !is_required(schema, name) {
+            if !required.contains(&**name) {
                 typed = format!("NotRequired[{typed}]");
             }
             let words = field["description"].as_str().map(str::split_whitespace);
@@ -179,14 +190,20 @@ impl<'a> Types<'a> {
                 note.unwrap_or_default()
             );
         }
+        let name = self.new_name(hint, "Dict");
+        let _ = writeln!(self.text, "{name} = TypedDict(\"{name}\", {{\n{body}}})");
+        name
+    }
+
+    fn new_name(&mut self, hint: &str, suffix: &str) -> String {
+        let hint = &hint[..hint.floor_char_boundary(NAME_LETTERS)];
         let words = hint.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| !word.is_empty());
         let mut name: String = words.map(|word| word[..1].to_uppercase() + &word[1..]).collect();
-        name += "Dict";
+        name += suffix;
         if self.taken.contains(&name) {
             name += &self.taken.len().to_string();
         }
         self.taken.insert(name.clone());
-        let _ = writeln!(self.text, "{name} = TypedDict(\"{name}\", {{\n{body}}})");
         name
     }
 }
@@ -195,8 +212,8 @@ fn properties(schema: &Value) -> Option<&Map<String, Value>> {
     schema["properties"].as_object()
 }
 
-fn is_required(schema: &Value, name: &str) -> bool {
-    schema["required"].as_array().is_some_and(|names| names.iter().any(|listed| listed == name))
+fn required(schema: &Value) -> FxHashSet<&str> {
+    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
 }
 
 fn literal(value: &Value) -> String {

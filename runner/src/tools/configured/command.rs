@@ -4,11 +4,13 @@ use anyhow::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
 
-use super::process::{Pipes, Program, quoting};
-use super::{Bounds, parse_json, start_folder};
+use super::answer::{Bounds, parse_json};
+use super::process::{Pipes, Program, quoting, start_folder};
 use crate::config::{CommandTool, Config};
 use crate::json::Json;
-use crate::tools::ToolSpec;
+use crate::offload;
+use crate::tools::spec::ToolSpec;
+use crate::tools::timeout::within;
 
 pub struct Command {
     program: Program,
@@ -36,14 +38,15 @@ pub fn declare(name: &str, declared: &CommandTool, config: &Config) -> Result<(T
 impl Command {
     pub async fn call(&self, arguments: Json) -> Result<Json, String> {
         let _slot = self.slots.acquire().await;
-        self.bounds.in_time(self.run(arguments)).await
+        within(self.bounds.timeout, self.run(arguments)).await
     }
 
     async fn run(&self, arguments: Json) -> Result<Json, String> {
         let (mut process, Pipes { mut stdin, stdout, stderr }) = self.program.spawn()?;
         let feed = async move {
             // A program that needs no arguments may exit without reading them.
-            let _ = stdin.write_all(format!("{}\n", arguments.as_str()).as_bytes()).await;
+            let mut line = bytes::Buf::chain(arguments.as_str().as_bytes(), &b"\n"[..]);
+            let _ = stdin.write_all_buf(&mut line).await;
             Ok(())
         };
         let collect = async {
@@ -67,6 +70,7 @@ impl Command {
                 &last_words,
             ));
         }
-        parse_json(&answer).map_err(|error| format!("the command's answer is {error}"))
+        let parsed = offload::if_large(answer.len(), move || parse_json(&answer)).await;
+        parsed.map_err(|error| format!("the command's answer is {error}"))
     }
 }

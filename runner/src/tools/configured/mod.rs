@@ -1,5 +1,6 @@
 //! Tools that the configuration declares: commands, MCP servers and outbound HTTP.
 
+mod answer;
 mod command;
 pub mod exact;
 mod http;
@@ -9,7 +10,7 @@ mod secrets;
 mod web;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,8 +19,8 @@ use futures_util::future::{BoxFuture, join_all, try_join_all};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::process::Program;
-use super::ToolSpec;
+use self::process::{Program, start_folder};
+use super::spec::ToolSpec;
 use crate::config::Config;
 use crate::json::Json;
 
@@ -41,8 +42,8 @@ struct Entry {
 
 enum Target {
     Command(command::Command),
-    Mcp(mcp::RemoteTool),
-    Http(http::Fetcher),
+    Mcp(Arc<mcp::RemoteTool>),
+    Http(Arc<http::Fetcher>),
 }
 
 impl ConfiguredTools {
@@ -58,7 +59,7 @@ impl ConfiguredTools {
         for (name, declared) in &config.tools.http {
             let key = format!("tools.http.{name}");
             let (spec, fetcher) = http::declare(name, declared, config).context(key.clone())?;
-            tools.add(key, spec, Target::Http(fetcher))?;
+            tools.add(key, spec, Target::Http(fetcher.into()))?;
         }
         let starting = config.tools.mcp.iter().map(|(name, declared)| async move {
             let key = format!("tools.mcp.{name}");
@@ -68,7 +69,7 @@ impl ConfiguredTools {
         for (key, (server, listed)) in try_join_all(starting).await? {
             tools.servers.push(server);
             for (spec, tool) in listed {
-                tools.add(key.clone(), spec, Target::Mcp(tool))?;
+                tools.add(key.clone(), spec, Target::Mcp(tool.into()))?;
             }
         }
         Ok(tools)
@@ -130,38 +131,4 @@ impl ConfiguredTools {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.calls.wait()).await;
         join_all(self.servers.iter().map(|server| server.stop())).await;
     }
-}
-
-fn start_folder(config: &Config, given: &Option<PathBuf>) -> PathBuf {
-    let base = config.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-    let folder = base.join(given.as_deref().unwrap_or(Path::new(".")));
-    std::path::absolute(&folder).unwrap_or(folder)
-}
-
-/// The time and size within which a tool must answer.
-#[derive(Clone, Copy)]
-struct Bounds {
-    timeout: Duration,
-    output_bytes: usize,
-}
-
-impl Bounds {
-    fn new(timeout_seconds: f64, output_bytes: usize) -> Self {
-        Self { timeout: Duration::from_secs_f64(timeout_seconds), output_bytes }
-    }
-
-    async fn in_time<T>(self, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-        tokio::time::timeout(self.timeout, work).await.unwrap_or_else(|_| {
-            Err(format!("timed out: no answer within {} seconds", self.timeout.as_secs_f64()))
-        })
-    }
-
-    fn too_large(self) -> String {
-        format!("the answer is too large: the limit is {} bytes", self.output_bytes)
-    }
-}
-
-/// Editors and shells on Windows put a byte-order mark before UTF-8.
-fn parse_json(bytes: &[u8]) -> Result<Json, crate::json::JsonError> {
-    Json::parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
 }

@@ -9,7 +9,7 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 
 use super::secrets::Secrets;
-use crate::config::Env;
+use crate::config::{Config, Env};
 
 /// How much of the end of standard error a message quotes.
 const QUOTED_BYTES: usize = 2000;
@@ -38,6 +38,13 @@ pub struct Pipes {
     pub stdin: ChildStdin,
     pub stdout: ChildStdout,
     pub stderr: ChildStderr,
+}
+
+/// Where a program starts: `given`, relative to the configuration's folder.
+pub fn start_folder(config: &Config, given: &Option<PathBuf>) -> PathBuf {
+    let base = config.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+    let folder = base.join(given.as_deref().unwrap_or(Path::new(".")));
+    std::path::absolute(&folder).unwrap_or(folder)
 }
 
 impl Program {

@@ -4,17 +4,22 @@ mod address;
 mod message;
 mod rule;
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use reqwest::header::LOCATION;
 use reqwest::{Method, Response, StatusCode};
 
 use self::message::Request;
 use self::rule::Rule;
+use super::answer::Bounds;
 use super::secrets::Secrets;
-use super::{Bounds, web};
+use super::web;
 use crate::config::{Config, HttpTool};
 use crate::json::Json;
-use crate::tools::ToolSpec;
+use crate::offload;
+use crate::tools::spec::ToolSpec;
+use crate::tools::timeout::within;
 
 const MAX_REDIRECTS: usize = 5;
 
@@ -49,13 +54,20 @@ pub fn declare(name: &str, declared: &HttpTool, config: &Config) -> Result<(Tool
 }
 
 impl Fetcher {
-    pub async fn call(&self, arguments: Json) -> Result<Json, String> {
-        let answer = self.bounds.in_time(self.fetch(arguments)).await;
-        answer.map_err(|message| self.secrets.mask_text(message))
+    pub async fn call(self: &Arc<Self>, arguments: Json) -> Result<Json, String> {
+        match within(self.bounds.timeout, self.fetch(arguments)).await {
+            Ok(answer) => Ok(answer),
+            Err(why) => {
+                let fetcher = self.clone();
+                Err(offload::if_large(why.len(), move || fetcher.secrets.mask_text(why)).await)
+            }
+        }
     }
 
-    async fn fetch(&self, arguments: Json) -> Result<Json, String> {
-        let mut request = Request::parse(&arguments).map_err(web::explain)?;
+    async fn fetch(self: &Arc<Self>, arguments: Json) -> Result<Json, String> {
+        let parsed =
+            offload::if_large(arguments.as_str().len(), move || Request::parse(&arguments));
+        let mut request = parsed.await.map_err(web::explain)?;
         let mut rule = self.rule_for(&request)?;
         if let Some(name) = request.headers.keys().find(|name| !rule.lets_code_set(name)) {
             return Err(format!("code may not set the header {name}"));
@@ -83,15 +95,17 @@ impl Fetcher {
         self.rules.iter().map(Rule::to_string).collect::<Vec<_>>().join(", ")
     }
 
-    async fn read(&self, mut response: Response) -> Result<Json, String> {
+    async fn read(self: &Arc<Self>, mut response: Response) -> Result<Json, String> {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(failure)? {
             if body.len() + chunk.len() > self.bounds.output_bytes {
                 return Err(self.bounds.too_large());
             }
-            body.extend(chunk);
+            body.extend_from_slice(&chunk);
         }
-        Ok(message::answer(&response, &body, &self.secrets))
+        let (fetcher, bytes) = (self.clone(), body.len());
+        Ok(offload::if_large(bytes, move || message::answer(&response, &body, &fetcher.secrets))
+            .await)
     }
 }
 

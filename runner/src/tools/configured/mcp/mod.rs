@@ -2,6 +2,7 @@
 
 mod connection;
 mod server;
+mod thread;
 
 use std::sync::Arc;
 
@@ -11,12 +12,17 @@ use serde_json::Value;
 
 use self::connection::Endpoint;
 pub use self::server::Server;
-use super::process::Program;
+use super::answer::Bounds;
+use super::process::{Program, start_folder};
 use super::secrets::Secrets;
-use super::{Bounds, exact, start_folder, web};
+use super::{exact, web};
 use crate::config::{Config, McpTools, Selection};
-use crate::json::Json;
-use crate::tools::ToolSpec;
+use crate::json::{Json, tokens};
+use crate::offload;
+use crate::tools::spec::ToolSpec;
+
+/// The MCP library needs arguments as a tree, which takes about 100 bytes for each key and value.
+const MAX_VALUES: usize = 500_000;
 
 /// One tool of a server.
 pub struct RemoteTool {
@@ -33,7 +39,7 @@ pub async fn start(
 ) -> Result<(Arc<Server>, Vec<(ToolSpec, RemoteTool)>)> {
     let bounds = Bounds::new(declared.timeout_seconds, declared.output_bytes);
     let start = Bounds::new(declared.start_timeout_seconds, declared.output_bytes);
-    let server = Arc::new(Server::new(name, endpoint(declared, config)?, bounds, start));
+    let server = Arc::new(Server::new(name, endpoint(declared, config)?, bounds, start)?);
     let mut listed = server.list().await.map_err(|message| anyhow!(message))?;
 
     // A misspelt name under `requires_approval` would leave the real tool unguarded.
@@ -90,14 +96,17 @@ fn wrapped_result(schema: &JsonObject) -> Option<&Value> {
 }
 
 impl RemoteTool {
-    pub async fn call(&self, arguments: Json) -> Result<Json, String> {
-        let arguments = match exact::to_value(&arguments) {
-            Ok(Value::Object(arguments)) => arguments,
-            Ok(_) => return Err("the arguments must be an object".into()),
-            Err(cause) => return Err(format!("MCP cannot carry these arguments: {cause}")),
-        };
+    pub async fn call(self: &Arc<Self>, arguments: Json) -> Result<Json, String> {
+        let bytes = arguments.as_str().len();
+        let arguments = offload::if_large(bytes, move || as_tree(&arguments)).await?;
         let call = CallToolRequestParams::new(self.name.clone()).with_arguments(arguments);
         let result = self.server.call(call).await?;
+        // The library does not tell how large the answer was.
+        let tool = self.clone();
+        offload::run(move || tool.masked_answer(result)).await
+    }
+
+    fn masked_answer(&self, result: CallToolResult) -> Result<Json, String> {
         let secrets = self.server.endpoint.secrets();
         if result.is_error == Some(true) {
             let texts: Vec<&str> = result.content.iter().filter_map(text_of).collect();
@@ -133,6 +142,23 @@ impl RemoteTool {
             .filter_map(|text| Json::parse(text.as_bytes()).ok())
             .find(|twin| twin.to::<Value>().is_ok_and(|tree| tree == *value))
             .unwrap_or_else(|| Json::of(value))
+    }
+}
+
+fn as_tree(arguments: &Json) -> Result<JsonObject, String> {
+    let refuse = |cause: String| format!("MCP cannot carry these arguments: {cause}");
+    let (mut values, mut read) = (0, 0);
+    for token in tokens(arguments.as_str()) {
+        // Between tokens stand `true`, `false` and `null`, which take five bytes with their comma.
+        values += 1 + (token.start - read) / 5;
+        read = token.range().end;
+    }
+    if values > MAX_VALUES {
+        return Err(refuse(format!("they hold more than {MAX_VALUES} keys and values")));
+    }
+    match exact::to_value(arguments).map_err(refuse)? {
+        Value::Object(arguments) => Ok(arguments),
+        _ => Err("the arguments must be an object".into()),
     }
 }
 

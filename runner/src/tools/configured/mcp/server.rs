@@ -8,7 +8,11 @@ use rmcp::model::{CallToolRequestParams, CallToolResult, Tool};
 use tokio::sync::Mutex;
 
 use super::connection::{Connection, Endpoint};
-use crate::tools::configured::{Bounds, web};
+use super::thread::Thread;
+use crate::offload;
+use crate::tools::configured::answer::Bounds;
+use crate::tools::configured::web;
+use crate::tools::timeout::within;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -19,6 +23,7 @@ pub struct Server {
     bounds: Bounds,
     start: Bounds,
     state: Arc<Mutex<State>>,
+    thread: Thread,
 }
 
 #[derive(Default)]
@@ -34,14 +39,22 @@ struct FailedStart {
 }
 
 impl Server {
-    pub fn new(name: &str, endpoint: Endpoint, bounds: Bounds, start: Bounds) -> Self {
-        Self { name: name.into(), endpoint, bounds, start, state: Arc::default() }
+    pub fn new(
+        name: &str,
+        endpoint: Endpoint,
+        bounds: Bounds,
+        start: Bounds,
+    ) -> std::io::Result<Self> {
+        let thread = Thread::start()?;
+        Ok(Self { name: name.into(), endpoint, bounds, start, state: Arc::default(), thread })
     }
 
     /// Every page of the server's tools.
     pub async fn list(self: &Arc<Self>) -> Result<Vec<Tool>, String> {
         let connection = self.connection().await?;
-        match self.start.in_time(async { Ok(connection.service.list_all_tools().await) }).await? {
+        match within(self.start.timeout, async { Ok(connection.service.list_all_tools().await) })
+            .await?
+        {
             Ok(tools) => Ok(tools),
             Err(error) => Err(self.explain(error, &connection).await),
         }
@@ -62,16 +75,16 @@ impl Server {
                 Err(error) => Err(self.explain(error, &connection).await),
             }
         };
-        self.bounds.in_time(calling).await
+        within(self.bounds.timeout, calling).await
     }
 
     pub async fn stop(&self) {
         // A server that is starting or stuck is killed with its task instead.
-        let Ok(mut state) = self.state.try_lock() else { return };
-        let connection = state.connection.take();
+        let connection = self.state.try_lock().ok().and_then(|mut state| state.connection.take());
         if let Some(connection) = connection.and_then(Arc::into_inner) {
             connection.close().await;
         }
+        self.thread.stop().await;
     }
 
     async fn connection(self: &Arc<Self>) -> Result<Arc<Connection>, String> {
@@ -85,7 +98,7 @@ impl Server {
         }
         // In a task of its own, since starting may take longer than any one call will wait.
         let server = self.clone();
-        let starting = tokio::spawn(async move { server.connect(&mut state).await });
+        let starting = self.thread.spawn(async move { server.connect(&mut state).await });
         starting.await.map_err(|error| error.to_string())?
     }
 
@@ -94,7 +107,7 @@ impl Server {
             tracing::warn!(server = self.name, "an MCP server went away; connecting again");
         }
         let last_failure = state.failure.take();
-        match self.start.in_time(self.endpoint.connect(self.bounds.output_bytes)).await {
+        match within(self.start.timeout, self.endpoint.connect(self.bounds.output_bytes)).await {
             Ok(connection) => Ok(state.connection.insert(Arc::new(connection)).clone()),
             Err(cause) => {
                 let message = self.blame(&format!("cannot be reached: {cause}"));
@@ -106,7 +119,7 @@ impl Server {
         }
     }
 
-    async fn explain(&self, error: ServiceError, connection: &Connection) -> String {
+    async fn explain(self: &Arc<Self>, error: ServiceError, connection: &Connection) -> String {
         let cause = match error {
             ServiceError::ResponseTooLarge { .. } => return self.bounds.too_large(),
             ServiceError::McpError(error) => error.message.into_owned(),
@@ -119,7 +132,8 @@ impl Server {
             },
             other => other.to_string(),
         };
-        self.blame(&format!("failed: {cause}"))
+        let server = self.clone();
+        offload::if_large(cause.len(), move || server.blame(&format!("failed: {cause}"))).await
     }
 
     fn blame(&self, what: &str) -> String {
