@@ -49,6 +49,25 @@ def test_a_deep_or_huge_result_never_fails_the_run(serve, codeward):
     assert codeward("run", "-c", "10 ** 5000").stdout == "1" + "0" * 5000 + "\n"
 
 
+def test_an_integer_too_long_for_common_readers_is_exact_text(serve):
+    client = serve()
+    assert client.execute("10**4300 - 1, 10**4300")["result"] == [10**4300 - 1, "1" + "0" * 4300]
+    code = """
+import random, sys
+sys.set_int_max_str_digits(0)
+random.seed(1)
+sizes = [14_290, 16_384, 16_385, *random.sample(range(15_000, 99_000), 20)]
+numbers = [random.choice([1, -1]) * (random.getrandbits(n) | 1 << n - 1) for n in sizes]
+print(*numbers)
+numbers"""
+    outcome = client.execute(code)
+    assert outcome["result"] == outcome["stdout"].split() and len(outcome["result"]) == 23
+    # In quadratic time this one would take a quarter of an hour.
+    digits = client.execute("1 << 30_000_000")["result"]
+    assert (len(digits), int(digits[-9:])) == (9_030_900, pow(2, 30_000_000, 10**9))
+    assert "result_bytes" in client.execute("1 << 900_000_000")["error"]["message"]
+
+
 @pytest.mark.parametrize(
     ("code", "kind", "line", "said"),
     [

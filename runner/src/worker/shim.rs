@@ -12,7 +12,11 @@ macro_rules! embed {
 const FILES: &[(&str, &str)] = &embed![
     "_codeward/__init__.py",
     "_codeward/channel.py",
+    "_codeward/compiler.py",
+    "_codeward/ending.py",
     "_codeward/failure.py",
+    "_codeward/hooks.py",
+    "_codeward/open_files.py",
     "_codeward/script.py",
     "_codeward/services.py",
     "_codeward/spawned.py",

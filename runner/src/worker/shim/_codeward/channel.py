@@ -7,7 +7,7 @@ import _thread
 import os
 import select
 import sys
-from _struct import Struct
+from struct import Struct
 from time import monotonic
 
 TYPE_CHECKING = False
@@ -20,11 +20,16 @@ if TYPE_CHECKING:
 
 # The kinds of frame; `frame.rs` describes them.
 RUN, ANSWER, REFUSAL = b"RAN"
-CALL, ABANDON, SERVICE, DONE, FAILED, EXCEEDED = b"CXSDFL"
+CALL, ABANDON, SERVICE, EXITING, DONE, FAILED, EXCEEDED = b"CXSEDFL"
 
 _HEADER = Struct("<BII")
 _CHUNK = 1 << 16
 _ALERT_SECONDS = 0.0003
+
+
+class _LastingSocket(_socket.socket):
+    def __del__(self) -> None:
+        self.detach()
 
 
 class Channel:
@@ -35,13 +40,18 @@ class Channel:
         self._next_id = iter(range(1, 1 << 32)).__next__
         self._runs: list[Frame] = []
         self._waiting: dict[int, list[Frame] | Future[Frame]] = {}
-        self._watcher: AbstractEventLoop | None = None
+        self._watcher: Callable[[], AbstractEventLoop | None] = lambda: None
         self._has_reader_thread = False
         self._poll: Callable[[int], object] | None = None
         if sys.platform == "linux":
             poller = select.poll()
             poller.register(socket, select.POLLIN)
             self._poll = poller.poll
+
+    def outlive_objects(self) -> None:
+        """Leaves it to the kernel to close the channel, which tells the runner that all is over."""
+        old = self._socket
+        self._socket = _LastingSocket(old.family, old.type, old.proto, old.detach())
 
     def send(self, kind: int, number: int, payload: bytes) -> None:
         with self._writing:
@@ -60,7 +70,7 @@ class Channel:
         return self._wait(box)
 
     async def ask_on(self, loop: AbstractEventLoop, kind: int, payload: bytes) -> Frame:
-        if self._watcher is not loop:
+        if self._watcher() is not loop:
             self._watch(loop)
         number = self._next_id()
         future: Future[Frame] = loop.create_future()
@@ -106,7 +116,7 @@ class Channel:
         return box.pop(0)
 
     def _watch(self, loop: AbstractEventLoop) -> None:
-        self._watcher = loop
+        self._watcher = sys.modules["weakref"].ref(loop)
         try:
             loop.add_reader(self._socket.fileno(), self._read_if_ready)
         except NotImplementedError:
@@ -168,5 +178,8 @@ def _resolve(future: Future[Frame], frame: Frame) -> None:
 
 
 def running_loop() -> AbstractEventLoop | None:
-    events = sys.modules.get("asyncio.events")
-    return events._get_running_loop() if events else None
+    try:
+        asyncio = sys.modules.get("asyncio")
+        return asyncio.get_running_loop() if asyncio else None
+    except (RuntimeError, AttributeError):  # There is none, or a thread is still importing asyncio.
+        return None

@@ -20,10 +20,9 @@ class ToolError(RuntimeError):
 
 
 class Tools:
-    def __init__(self, channel: Channel, payload_limit: int, namespace: dict[str, Any]) -> None:
+    def __init__(self, channel: Channel, payload_limit: int) -> None:
         self._channel = channel
         self._payload_limit = payload_limit
-        self._namespace = namespace
         self._declared: dict[str, list[str]] = {}
         self._functions: dict[str, object] = {}
 
@@ -32,19 +31,19 @@ class Tools:
             return await self._call(name, dict(arguments, **keywords) if arguments else keywords)
 
         call_tool.__qualname__ = "call_tool"
-        namespace["call_tool"] = call_tool
+        self.call_tool = call_tool
 
-    def declare(self, tools: dict[str, list[str]]) -> None:
+    def declare(self, tools: dict[str, list[str]], namespace: dict[str, Any]) -> None:
         """Makes these tools the functions in scope, sparing names that the code has rebound."""
         if tools == self._declared:
             return
         for name, function in self._functions.items():
-            if self._namespace.get(name) is function:
-                del self._namespace[name]
+            if namespace.get(name) is function:
+                del namespace[name]
         self._declared = tools
         self._functions = {name: self._function(name, order) for name, order in tools.items()}
         for name, function in self._functions.items():
-            self._namespace.setdefault(name, function)
+            namespace.setdefault(name, function)
 
     def _function(self, name: str, parameters: list[str]) -> Callable[..., object]:
         async def tool(*values: object, **keywords: object) -> Any:

@@ -43,18 +43,14 @@ _FILL_BYTES = 1 << 19
 _fillers: list[object] = []
 
 
-class _Rehearsal(Script):
-    is_rehearsal = True
-
-
-def _request(code: str, needs_loop: bool) -> bytes:
+def _request(code: str, *modules: str) -> bytes:
     tools = {"tool": ["n"]} if "tool" in code else {}
     order = {
         "source": code,
         "last_expression": [code.rfind("\n") + 1, len(code)],
         "assigns_result": False,
-        "needs_event_loop": needs_loop,
-        "modules": ["asyncio"] if needs_loop else [],
+        "needs_event_loop": "asyncio" in modules,
+        "modules": modules,
         "calls_tools": bool(tools),
         "tools": tools,
         "afterwards": "exit",
@@ -62,12 +58,12 @@ def _request(code: str, needs_loop: bool) -> bytes:
     return encode(order)
 
 
-_PLAIN_REQUEST = _request(_PLAIN, False)
+_PLAIN_REQUEST = _request(_PLAIN)
 # What each `Rehearsal` of `warmth.rs` runs besides.
-_REQUESTS: list[list[bytes]] = [[], [], [_request(_WITH_TOOLS, False)]]
-_REQUESTS.append([_request(_WITH_LIBRARIES, False), *_REQUESTS[-1]])
+_REQUESTS: list[list[bytes]] = [[], [], [_request(_WITH_TOOLS)]]
+_REQUESTS.append([_request(_WITH_LIBRARIES, "json"), *_REQUESTS[-1]])
 if "asyncio" in sys.modules:
-    _REQUESTS[-1].append(_request(_WITH_LOOP, True))
+    _REQUESTS[-1].append(_request(_WITH_LOOP, "asyncio"))
 
 
 def rehearse(rehearsal: int, channel: Channel) -> None:
@@ -75,12 +71,10 @@ def rehearse(rehearsal: int, channel: Channel) -> None:
     for request in _REQUESTS[rehearsal]:
         ours, theirs = _socket.socketpair()
         Channel(theirs).send(ANSWER, 1, _ANSWER)
-        script = _Rehearsal(Channel(ours), 1 << 16, False)
-        script.run(request)
-        script.close_loop()
+        Script(Channel(ours), 1 << 16, False).run(request)
         ours.close()
         theirs.close()
-    _Rehearsal(channel, 1 << 16, False).run(_PLAIN_REQUEST)
+    Script(channel, 1 << 16, False).run(_PLAIN_REQUEST)
 
 
 def settle(channel: Channel) -> None:
