@@ -57,6 +57,14 @@ def test_a_wrong_leaf_of_a_recursive_filter_is_named(serve, levels):
     assert peak_megabytes(client) - before < 20
 
 
+def test_a_wrong_leaf_is_named_in_a_filter_of_megabytes(serve):
+    setup = nested(0, 7) + "\nwrong = {'field': 'age', 'value': 'old'}\nfor _ in range(17):\n"
+    setup += "    where, wrong = ({'op': 'or', 'of': [where, last]} for last in (where, wrong))\n"
+    client = serve("[limits]\ntimeout_seconds = 300")
+    why = call(client, Search.model_json_schema(), setup + "where = wrong")
+    assert why.endswith("where" + "/of/1" * 17 + '/value: "old" is not of type "integer"')
+
+
 @pytest.mark.parametrize(
     ("where", "setup", "ending"),
     [

@@ -23,7 +23,7 @@ const KEY_BYTES: usize = 60;
 const PATH_BYTES: usize = 200;
 const TEXT_BYTES: usize = 300;
 /// A verdict that took fewer steps is cheaper to reach again than to keep.
-const KEPT_STEPS: u64 = 256;
+const KEPT_STEPS: u64 = 64;
 const MAX_VERDICTS: usize = 100_000;
 /// Only a union that holds itself nests deeper.
 const MAX_NESTING: usize = 1000;
@@ -47,7 +47,7 @@ pub fn describe(parts: &Parts, mut document: Document) -> Option<String> {
 /// By union and value, what is known so far.
 struct Search {
     parts: Parts,
-    verdicts: RefCell<FxHashMap<(u64, u32), bool>>,
+    verdicts: RefCell<Verdicts>,
     faults: RefCell<FxHashMap<(u64, u32), Vec<String>>>,
     nesting: Cell<usize>,
 }
@@ -65,6 +65,28 @@ impl Search {
         let done = stacker::maybe_grow(256 << 10, 2 << 20, work);
         self.nesting.set(self.nesting.get() - 1);
         done
+    }
+}
+
+/// The verdicts that took the most steps, each with their number.
+#[derive(Default)]
+struct Verdicts {
+    kept: FxHashMap<(u64, u32), (bool, u64)>,
+    /// How often the bar of [`KEPT_STEPS`] has doubled.
+    raised: u32,
+}
+
+impl Verdicts {
+    fn offer(&mut self, key: (u64, u32), valid: bool, steps: u64) {
+        if self.kept.len() == MAX_VERDICTS {
+            while self.kept.len() > MAX_VERDICTS / 2 {
+                self.raised += 1;
+                self.kept.retain(|_, (_, steps)| *steps >= KEPT_STEPS << self.raised);
+            }
+        }
+        if steps >= KEPT_STEPS << self.raised {
+            self.kept.insert(key, (valid, steps));
+        }
     }
 }
 
@@ -206,7 +228,7 @@ impl<'i> Keyword<'i, Metered> for Union {
 
     fn is_valid(&self, instance: Instance<'i>) -> bool {
         let Some((search, place)) = Search::around(instance) else { return true };
-        if let Some(known) = search.verdicts.borrow().get(&(self.id, place.index)) {
+        if let Some((known, _)) = search.verdicts.borrow().kept.get(&(self.id, place.index)) {
             return *known;
         }
         let meter = &place.document.meter;
@@ -215,13 +237,8 @@ impl<'i> Keyword<'i, Metered> for Union {
             let mut matching = self.branches(search).filter(|branch| branch.is_valid(instance));
             matching.next().is_some() && !(self.exactly_one && matching.next().is_some())
         });
-        if before - meter.steps_left() >= KEPT_STEPS {
-            let mut verdicts = search.verdicts.borrow_mut();
-            if verdicts.len() == MAX_VERDICTS {
-                verdicts.clear();
-            }
-            verdicts.insert((self.id, place.index), valid);
-        }
+        let steps = before - meter.steps_left();
+        search.verdicts.borrow_mut().offer((self.id, place.index), valid, steps);
         valid
     }
 }
