@@ -16,8 +16,10 @@ pub struct Program {
     pub facts: Vec<Fact>,
     /// The final top-level statement, parentheses included, if it is an expression.
     pub last_expression: Option<Span>,
-    /// Whether an unconditional top-level statement binds `result`.
+    /// Whether an unconditional top-level statement binds `result`, before any `return`.
     pub assigns_result: bool,
+    /// Whether a `return` stands outside every function. It ends the code, with that result.
+    pub returns: bool,
     /// False only if no `await` here can need a running event loop: neither this code nor an
     /// earlier call of its session uses `asyncio` or imports from outside the standard library.
     pub needs_event_loop: bool,

@@ -99,14 +99,15 @@ impl History {
         }
     }
 
-    pub(super) fn set_globals(&mut self, globals: Vec<Global>) {
+    /// A call that can `return` ends without an error, and yet need not `run_to_its_end`.
+    pub(super) fn set_globals(&mut self, globals: Vec<Global>, run_to_its_end: bool) {
         self.if_finished = Vec::with_capacity(globals.len());
         for Global { name, finished, stopped, assigned } in globals {
             if let Some(assigned) = assigned {
                 store(&mut self.assigned, name.clone(), assigned, &mut self.bytes);
             }
             store(&mut self.globals, name.clone(), stopped, &mut self.bytes);
-            self.if_finished.push((name, finished));
+            self.if_finished.extend(run_to_its_end.then_some((name, finished)));
         }
     }
 

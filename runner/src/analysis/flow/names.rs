@@ -129,7 +129,8 @@ impl<'a> Walker<'a> {
         let (id, node) = self.binding(self.depth(), name, span);
         self.graph.connect(value, Flow::Alias(node, name.into(), span));
         self.note_definition(name, span);
-        self.assigns_result |= self.blocks == 0 && self.depth() == MODULE && name == "result";
+        self.assigns_result |=
+            name == "result" && self.blocks == 0 && self.depth() == MODULE && !self.returns;
         let scope = self.scope();
         if scope.variables[id].home != Home::Local {
             return scope.variables[id].foreign.push(Some(node));

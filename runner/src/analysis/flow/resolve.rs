@@ -55,6 +55,7 @@ pub(in crate::analysis) fn resolve(
         needs_event_loop: history.is_some_and(|history| history.needs_event_loop)
             || source.contains("asyncio")
             || facts.iter().any(may_bring_event_loop),
+        returns: walker.returns,
         tools_named: walker.tools_named,
         facts,
         ..Program::default()

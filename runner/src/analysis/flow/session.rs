@@ -28,7 +28,7 @@ impl History {
         else {
             return self.give_up();
         };
-        self.set_globals(globals);
+        self.set_globals(globals, !program.returns);
         report.effects.into_iter().for_each(|(global, effect)| self.add_effect(global, effect));
         for star in report.facts.iter().filter(|fact| fact.detail == Some(Detail::Star)) {
             if library::star(&star.name).is_none() {

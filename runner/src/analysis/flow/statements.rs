@@ -87,6 +87,10 @@ impl<'a> Walker<'a> {
             }
             Stmt::FunctionDef(it) => self.function(it),
             Stmt::ClassDef(it) => self.class(it),
+            Stmt::Return(it) if self.depth() == MODULE => {
+                self.returns = true;
+                it.value.iter().for_each(|value| self.read(value));
+            }
             Stmt::Return(it) => {
                 if !matches!(self.scope().kind, ScopeKind::Function { .. }) {
                     self.misplace(it, "'return' outside function");

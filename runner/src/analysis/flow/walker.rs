@@ -73,6 +73,7 @@ pub(super) struct Walker<'a> {
     pub defines_operator: Option<Span>,
     pub tools_named: Vec<String>,
     pub assigns_result: bool,
+    pub returns: bool,
     /// A statement that CPython's compiler refuses where it stands.
     pub misplaced: Option<(Span, &'static str)>,
 }
@@ -103,6 +104,7 @@ impl<'a> Walker<'a> {
             defines_operator: None,
             tools_named: Vec::new(),
             assigns_result: false,
+            returns: false,
             misplaced: None,
         }
     }

@@ -76,6 +76,14 @@ fn the_result_is_found() {
 }
 
 #[test]
+fn a_return_outside_any_function_is_noted() {
+    let early = program("for x in y:\n    if x: return x\nresult = 1");
+    assert!(early.returns && !early.assigns_result);
+    assert!(!program("def f(): return 1").returns);
+    assert_eq!(facts("return eval(x)"), ["name call builtins.eval ?"]);
+}
+
+#[test]
 fn an_event_loop_is_needed_wherever_asyncio_may_be_reached() {
     assert!(!program("import json\nawait send()").needs_event_loop);
     for code in ["await asyncio.sleep(0)", "import anyio", "__import__(x)", "ａsyncio.run(x)"] {

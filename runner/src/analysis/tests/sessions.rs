@@ -42,6 +42,7 @@ fn a_call_may_have_stopped_at_any_statement() {
     check(&["import os\nm = os\n1 / 0\nm = 1", "m.system()"], "name call os.system", true);
     check(&["1 / 0\neval = 1", "eval()"], "name call builtins.eval", true);
     check(&["exit()\neval = 1", "eval()"], "name call builtins.eval", true);
+    check(&["if x: return\neval = 1", "eval()"], "name call builtins.eval", true);
     check(&["eval = 1", "eval()"], "name", false);
     check(&["eval = 1", "1 / 0", "eval()"], "name", false);
     check(&["eval = 1", "del eval", "eval()"], "name call builtins.eval", true);

@@ -30,7 +30,9 @@ fn a_syntax_error_reads_like_pythons() {
 
 #[test]
 fn what_cpython_would_not_compile_is_an_error() {
-    for code in ["\nreturn 1", "\nbreak", "\nyield", "def f():\n await x", "\n'\0'", "\nf(\n\n"] {
+    for code in
+        ["class A:\n return 1", "\nbreak", "\nyield", "def f():\n await x", "\n'\0'", "\nf(\n\n"]
+    {
         let error = analyse(code, &[], None).unwrap_err();
         assert_eq!((&*error.kind, error.line), ("SyntaxError", Some(2)), "{code:?}");
     }
