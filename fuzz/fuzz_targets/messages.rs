@@ -29,7 +29,7 @@ fn read(stream: &[u8], chunk: usize) -> Vec<Incoming> {
     let (mut lines, mut messages) = (Lines::new(LIMIT), Vec::new());
     for part in stream.chunks(chunk) {
         lines.buffer().extend_from_slice(part);
-        messages.extend(std::iter::from_fn(|| lines.next()));
+        messages.extend(std::iter::from_fn(|| lines.next().map(message::Line::parse)));
         assert!(lines.buffer().len() <= LIMIT, "it holds more than one line's worth");
     }
     lines.finish();

@@ -10,5 +10,5 @@ pub mod frame;
 pub mod json;
 #[path = "../../runner/src/rpc/message.rs"]
 pub mod message;
-#[path = "../../runner/src/outcome.rs"]
+#[path = "../../runner/src/outcome/report.rs"]
 pub mod outcome;

@@ -33,6 +33,7 @@
 
 pub mod analysis;
 pub mod audit;
+mod capacity;
 pub mod config;
 mod digest;
 pub mod doctor;
@@ -44,6 +45,7 @@ mod memory;
 mod offload;
 pub mod outcome;
 pub mod policy;
+mod queue;
 mod random;
 pub mod reload;
 mod rpc;

@@ -199,7 +199,10 @@ def test_connections_without_a_token_crowd_out_nobody(codeward, tmp_path, openin
 
 def test_slow_clients_are_dropped_and_stall_nobody(replica):
     server = replica("[http]\nclient_timeout_seconds = 1\n[limits]\nconcurrent_runs = 1")
-    not_reading = server.send(tool_call({"code": "print('x' * 8_000_000)"}))
+    [_, link] = server.call({"code": "open('x', 'wb').write(bytes(8_000_000))"})["content"]
+    read = {"jsonrpc": "2.0", "id": 1, "method": "resources/read", "params": {"uri": link["uri"]}}
+    assert "no such file" in json.load(server.post(read, "bob"))["error"]["message"]
+    not_reading = server.send(read)
     no_headers = socket.create_connection(("127.0.0.1", server.port), timeout=30)
     no_headers.sendall(b"POST /mcp HTTP/1.1\r\n")
     no_body = server.send(b"{", headers={"Content-Length": "100"})

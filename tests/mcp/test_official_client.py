@@ -36,6 +36,7 @@ def connect(request, codeward, replica, tmp_path):
         return Client(server, mode=mode, elicitation_callback=ask, read_timeout_seconds=60)
 
     connect.revision = "2026-07-28" if mode == "auto" else "2025-11-25"
+    connect.reply_bytes = 1 << 20 if transport == "http" else 10 << 20
     return connect
 
 
@@ -56,9 +57,10 @@ async def test_the_description_and_exact_results(connect, ledger):
         value = {"z": 2**100, "a": 2.0, "text": "é\n"}
         result = await execute(client, f"print('hi')\nawait note(**{value!r})")
         assert not result.is_error
-        for report in (result.structured_content, json.loads(result.content[0].text)):
-            assert (report["stdout"], repr(report["result"])) == ("hi\n", repr(value))
-            assert report["tool_calls"] == [{"name": "note", "status": "ok"}]
+        report = result.structured_content
+        assert (report["stdout"], repr(report["result"])) == ("hi\n", repr(value))
+        assert report["tool_calls"] == [{"name": "note", "status": "ok"}]
+        assert result.content[0].text == report["text"] and str(2**100) in report["text"]
 
 
 async def test_files_come_as_images_and_resources(connect):
@@ -73,10 +75,72 @@ async def test_files_come_as_images_and_resources(connect):
     assert [file["path"] for file in result.structured_content["files"]] == list(files)
 
 
+async def read(client, links):
+    parts = [(await client.read_resource(str(link.uri))).contents[0] for link in links]
+    return b"".join(
+        part.text.encode() if hasattr(part, "text") else base64.b64decode(part.blob)
+        for part in parts
+    )
+
+
+def size(result):
+    return len(result.model_dump_json(by_alias=True, exclude_none=True))
+
+
+async def test_large_files_are_linked_and_can_be_read_whole(connect):
+    code = """
+open('table.csv', 'w').write('a,b\\n' * 200_000)
+open('zeros.bin', 'wb').write(bytes(9_000_000))"""
+    async with connect() as client:
+        result = await execute(client, code)
+        assert size(result) < 5000
+        for name, data in [("table.csv", b"a,b\n" * 200_000), ("zeros.bin", bytes(9_000_000))]:
+            links = [block for block in result.content[1:] if block.name == name]
+            assert await read(client, links) == data
+        with pytest.raises(MCPError, match="no such file"):
+            await client.read_resource(str(links[0].uri) + "x")
+
+
+@pytest.mark.parametrize(
+    ("code", "key"),
+    [
+        ("print('START')\nprint('\\0' * 11_000_000)\nprint('TOTAL 7')", "stdout"),
+        ("['START', *range(900_000), 'TOTAL 7']", "result"),
+    ],
+)
+async def test_a_flood_is_cut_to_its_ends_and_the_whole_is_linked(connect, code, key):
+    async with connect() as client:
+        result = await execute(client, code)
+        text, *links = result.content
+        assert len(text.text) <= 16_000 and size(result) < 250_000
+        assert "START" in text.text and "TOTAL 7" in text.text and "characters cut" in text.text
+        assert key in result.structured_content["cut"]
+        whole = json.loads(await read(client, links))[key]
+    assert len(whole) > 900_000 and "TOTAL 7" in str(whole[-9:])
+
+
+async def test_no_list_makes_a_reply_too_large(connect):
+    code = """
+for n in range(3000): open(f'{n}' + 'x' * 200, 'wb').write(bytes(600))
+for n in range(5000):
+    try: await call_tool('\\0' * 999)
+    except ToolError: pass"""
+    async with connect() as client:
+        result = await execute(client, code)
+    assert result.structured_content["status"] == "ok" and size(result) < connect.reply_bytes
+
+
+async def test_an_integer_too_long_for_the_client_comes_as_text(connect):
+    async with connect() as client:
+        result = (await outcome(client, "[10**4299, 10**20000]"))["result"]
+    assert result == [10**4299, "1" + "0" * 20000]
+
+
 async def test_failures_are_tool_errors_that_a_model_can_act_on(connect):
     async with connect() as client:
         denied = await execute(client, "x = 1\nimport subprocess")
-        finding = json.loads(denied.content[0].text)["findings"][0]
+        finding = denied.structured_content["findings"][0]
+        assert finding["help"] in denied.content[0].text
         assert denied.is_error and denied.structured_content["status"] == "denied"
         assert finding["line"] == 2 and "subprocess" in finding["message"] and finding["help"]
         failed = await execute(client, "print('so far')\n1 / 0")

@@ -42,8 +42,11 @@ def test_json_values_cross_exactly(serve):
         ("float('nan')", "ValueError"),
         ("'\\ud800'", "ValueError"),
         ("{1: 0, '1': 0}", "ToolError"),
-        ("{'$serde_json::private::RawValue': '1'}", "WorkerError"),
+        ("{'$serde_json::private::RawValue': '1'}", "ToolError"),
+        ("10**4299", 10**4299),
+        ("[10**4300]", "ToolError"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_other_values_are_converted_as_documented_or_raise(serve, value, expected):
     client = serve()
@@ -111,13 +114,50 @@ for call in asyncio.wait_for(echo(), 0.05), slow(), echo(), echo():
     run = client.start(
         "execute", code=code, tools=[*ECHO, {"name": "slow", "timeout_seconds": 0.1}]
     )
-    client.receive(), client.receive()
+    for _ in range(2):
+        call, withdrawal = client.receive(), client.receive()
+        assert withdrawal["method"] == "withdraw"
+        assert withdrawal["params"] == {"run": run, "id": call["id"]}
     client.send(id=client.receive()["id"], result=float("nan"))
     client.send(id=client.receive()["id"], result="x" * 1000)
     outcome = client.wait(run)
     assert statuses(outcome) == ["cancelled", "error", "error", "error"]
     causes = ["TimeoutError", "timed out", "not JSON", "too large"]
-    assert all(map(str.__contains__, outcome["stdout"].splitlines(), causes))
+    for line, cause in zip(outcome["stdout"].splitlines(), causes, strict=True):
+        assert cause in line
+
+
+@pytest.mark.parametrize("giving_up", ["asyncio.wait_for(echo(), 0.001)", "slow()"])
+def test_a_call_that_was_given_up_counts_until_the_client_has_ended_it(serve, giving_up):
+    client = serve("limits.tool_calls_in_flight = 4")
+    code = f"""
+async def give_up():
+    try: await {giving_up}
+    except Exception: pass
+for _ in range(4): await give_up()
+await call_tool('last')"""
+    tools = [*ECHO, {"name": "slow", "timeout_seconds": 0.001}, {"name": "last"}]
+    run = client.start("execute", code=code, tools=tools)
+    messages = [client.receive() for _ in range(8)]
+    calls = [message["id"] for message in messages if message["method"] == "tool.call"]
+    withdrawn = [m["params"]["id"] for m in messages if m["method"] == "withdraw"]
+    assert len(calls) == 4 and withdrawn == calls
+    assert client.execute("import time\ntime.sleep(0.2)")["status"] == "ok" and client.seen == []
+    client.send(id=calls[0], error={"code": 1, "message": "stopped"})
+    last = client.receive()
+    assert last["params"]["name"] == "last"
+    client.send(id=last["id"], result=7)
+    assert client.wait(run)["result"] == 7
+
+
+def test_a_run_that_ends_withdraws_its_open_requests(serve):
+    client = serve()
+    for tools in ECHO, GUARDED:
+        run = client.start("execute", code="await echo()", tools=tools)
+        request = client.receive()
+        client.start("cancel", run=run)
+        assert client.wait(run)["status"] == "cancelled"
+        assert client.seen.pop()["params"] == {"run": run, "id": request["id"]}
 
 
 def test_describe_gives_typed_signatures_and_the_rules(serve):

@@ -127,7 +127,7 @@ pub struct RuleRecord {
 pub struct CallRecord {
     /// The tool.
     pub name: String,
-    /// Absent once the run's arguments pass 32 MiB; the `tool_call` line still has them.
+    /// Absent from a call past `audit.run_bytes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arguments: Option<Json>,
     /// The arguments are not exactly what the policies saw.

@@ -2,29 +2,28 @@
 
 use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Instant, SystemTime};
 
-use anyhow::{Result, anyhow};
-use rustc_hash::FxHashMap;
+use anyhow::{Context as _, Result};
 
-use super::Log;
+use super::log::Log;
 use super::mask::Masker;
 use super::record::*;
 use crate::analysis::{MAX_SOURCE_BYTES, Program};
-use crate::json::Json;
+use crate::json::{Json, escaped_len, prefix_within};
 use crate::outcome::{Outcome, Status};
-use crate::policy::{Context, PolicySet, Ruling};
+use crate::policy::{Call, Context, PolicySet, Ruling};
 
 /// Room for a usual record, beside its code and tools. A larger one that then does not fit waits
 /// in memory.
 pub(super) const ALLOWANCE: u64 = 2048;
-/// As much as approvers can look back on.
-const KEPT_ARGUMENT_BYTES: usize = 32 << 20;
+/// What a call takes in the two lines that hold it, beside its name, arguments and ruling.
+const CALL_BYTES: usize = 320;
 /// Of code that is refused for its size, this much is recorded.
 const OVERSIZE_CODE_BYTES: usize = 64 << 10;
 /// The code chooses the names of unknown tools and of exceptions.
-const NAME_BYTES: usize = 256;
+const NAME_BYTES: usize = 128;
 
 /// What is known of a run before any policy sees it.
 pub struct Start<'a> {
@@ -40,63 +39,71 @@ pub struct Start<'a> {
     pub session: Option<(&'a str, usize)>,
 }
 
-/// Collects what one run does. If it is dropped unfinished, the run is recorded as cancelled.
-#[derive(Default)]
-pub struct RunLog(Mutex<Option<Box<Open>>>);
+/// Collects what one run does. Clones share it. Whatever takes as long as its input is large, or
+/// touches the file, says that it blocks.
+#[derive(Clone, Default)]
+pub struct RunLog(Option<Arc<Received>>);
+
+struct Received {
+    log: Arc<Log>,
+    id: String,
+    time: SystemTime,
+    began: Instant,
+    stage: Mutex<Stage>,
+    /// Apart from `stage`, which a cancelled run may leave locked while it writes.
+    never_made: Mutex<Vec<(usize, Call)>>,
+}
+
+enum Stage {
+    Queued,
+    Open(Box<Open>),
+    Written,
+}
 
 struct Open {
     log: Arc<Log>,
     record: RunRecord,
     masker: Masker,
-    began: Instant,
     promised: u64,
-    argument_bytes: usize,
-    /// Arguments that the `run` line has no room for, until their call is on record or has ended.
-    overflow: FxHashMap<usize, Json>,
+    /// What its calls take in the log.
+    call_bytes: usize,
     code_on_record: bool,
 }
 
 impl RunLog {
-    pub(super) fn begin(log: &Arc<Log>, start: Start) -> Result<Self> {
-        let oversize = start.code.len() > MAX_SOURCE_BYTES;
-        let code = if oversize { cut(start.code, OVERSIZE_CODE_BYTES) } else { start.code };
-        let tools = start.context.tools.iter().map(|tool| {
-            let schema = tool.input_schema.as_ref().map_or(0, |schema| schema.as_str().len());
-            tool.name.len() + tool.description.as_ref().map_or(0, String::len) + schema + 80
-        });
-        let promised = ALLOWANCE + (code.len() + code.len() / 8 + tools.sum::<usize>()) as u64;
-        log.make_room(promised)?;
+    pub(super) fn new(log: Arc<Log>, id: &str) -> Self {
+        let (time, began, stage) = (SystemTime::now(), Instant::now(), Stage::Queued.into());
+        let never_made = Mutex::default();
+        Self(Some(Arc::new(Received { log, id: id.into(), time, began, stage, never_made })))
+    }
 
-        let id = crate::random::id()
-            .map_err(|error| anyhow!("no randomness for a run's id: {error}"))?;
-        let record = RunRecord {
-            id,
-            time: now(),
-            code: code.into(),
-            masked: oversize,
-            context: start.context.clone(),
-            session: start
-                .session
-                .map(|(id, earlier_runs)| SessionRecord { id: id.into(), earlier_runs }),
-            policies: start.policies.policies().map(PolicyRecord::from).collect(),
-            ..RunRecord::default()
-        };
-        let masker = Masker::new(log.mask.clone(), start.program);
-        log.promised.fetch_add(promised, Relaxed);
-        Ok(Self(Mutex::new(Some(Box::new(Open {
-            log: log.clone(),
-            record,
-            masker,
-            began: Instant::now(),
-            promised,
-            argument_bytes: 0,
-            overflow: FxHashMap::default(),
-            code_on_record: false,
-        })))))
+    /// Whether there is an audit log.
+    pub fn is_kept(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Sets room aside for the record, unless that has been done. After an error, the run must be
+    /// refused. Blocks.
+    pub fn begin(&self, start: Start) -> Result<()> {
+        let Some(received) = &self.0 else { return Ok(()) };
+        let mut stage = lock(&received.stage);
+        if matches!(*stage, Stage::Queued) {
+            *stage = Stage::Written;
+            *stage = Stage::Open(Open::new(received, start)?.into());
+        }
+        Ok(())
+    }
+
+    /// Whether [`Self::begin`] has been called. Blocks.
+    pub fn has_begun(&self) -> bool {
+        self.0.as_ref().is_some_and(|received| !matches!(*lock(&received.stage), Stage::Queued))
     }
 
     fn with<T>(&self, act: impl FnOnce(&mut Open) -> T) -> Option<T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).as_deref_mut().map(act)
+        match &mut *lock(&self.0.as_ref()?.stage) {
+            Stage::Open(run) => Some(act(run)),
+            _ => None,
+        }
     }
 
     /// The approvers' ruling on the run, and the answer if somebody was asked.
@@ -109,19 +116,22 @@ impl RunLog {
         self.with(|run| run.record.started = true);
     }
 
-    /// The code asks for a call. Returns its index; approvers must see the calls as they stand now.
-    pub fn call(&self, name: &str, arguments: &Json) -> usize {
-        self.with(|run| run.add_call(name, arguments)).unwrap_or_default()
+    /// The code asks for a call; approvers must see the calls as they stand now. The error names a
+    /// limit, past which the call must not be made. Blocks.
+    pub fn call(&self, index: usize, call: &Call) -> Result<(), String> {
+        self.with(|run| run.add_call(index, call)).unwrap_or(Ok(()))
     }
 
     /// The approvers' ruling on a call, and the answer if somebody was asked.
     pub fn call_ruled(&self, index: usize, ruling: &Ruling, approved: Option<bool>) {
         self.with(|run| {
-            run.record.tool_calls[index].approval = Some(run.approval(ruling, approved))
+            let approval = run.approval(ruling, approved);
+            run.call_bytes += 2 * Json::of(&approval).as_str().len();
+            run.record.tool_calls[index].approval = Some(approval);
         });
     }
 
-    /// Puts a call on record. After an error, the call must not be made.
+    /// Puts a call on record. After an error, the call must not be made. Blocks.
     pub fn before_call(&self, index: usize) -> Result<()> {
         self.with(|run| run.write_ahead(index)).unwrap_or(Ok(()))
     }
@@ -129,7 +139,6 @@ impl RunLog {
     /// How a call ended. One that never does is recorded as cancelled.
     pub fn call_ended(&self, index: usize, status: Status) {
         self.with(|run| {
-            run.overflow.remove(&index);
             let next = run.record.tool_calls.len();
             let call = &mut run.record.tool_calls[index];
             if call.ended_before.is_none() {
@@ -138,20 +147,67 @@ impl RunLog {
         });
     }
 
+    /// The calls that were still waiting when the run ended, and the index of the first.
+    pub fn never_made(&self, first: usize, calls: Vec<Call>) {
+        if let Some(received) = &self.0 {
+            *lock(&received.never_made) = (first..).zip(calls).collect();
+        }
+    }
+
     /// Writes the `run` line. After an error it is kept, and no run begins until it is written.
+    /// Blocks.
     pub fn finish(&self, outcome: &Outcome) -> Result<()> {
-        let open = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
-        open.map_or(Ok(()), |run| run.finish(outcome))
+        let Some(received) = &self.0 else { return Ok(()) };
+        let stage = std::mem::replace(&mut *lock(&received.stage), Stage::Written);
+        let Stage::Open(mut run) = stage else { return Ok(()) };
+        for (index, call) in std::mem::take(&mut *lock(&received.never_made)) {
+            let _ = run.add_call(index, &call);
+        }
+        run.record.seconds = received.began.elapsed().as_micros() as f64 / 1e6;
+        run.finish(outcome)
     }
 }
 
-impl Drop for RunLog {
-    fn drop(&mut self) {
-        self.finish(&Outcome { status: Status::Cancelled, ..Outcome::default() }).ok();
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Open {
+    fn new(Received { log, id, time, .. }: &Received, start: Start) -> Result<Self> {
+        let oversize = start.code.len() > MAX_SOURCE_BYTES;
+        let code = if oversize { cut(start.code, OVERSIZE_CODE_BYTES) } else { start.code };
+        let tools = start.context.tools.iter().map(|tool| {
+            let schema = tool.input_schema.as_ref().map_or(0, |schema| schema.as_str().len());
+            tool.name.len() + tool.description.as_ref().map_or(0, String::len) + schema + 80
+        });
+        let promised = ALLOWANCE + (code.len() + code.len() / 8 + tools.sum::<usize>()) as u64;
+        log.make_room(promised)?;
+
+        let record = RunRecord {
+            id: id.clone(),
+            time: stamp(*time),
+            code: code.into(),
+            masked: oversize,
+            context: start.context.clone(),
+            session: start
+                .session
+                .map(|(id, earlier_runs)| SessionRecord { id: id.into(), earlier_runs }),
+            policies: start.policies.policies().map(PolicyRecord::from).collect(),
+            ..RunRecord::default()
+        };
+        let masker = Masker::new(log.mask.clone(), start.program)
+            .with_tools(&start.context.tools, start.code);
+        log.promised.fetch_add(promised, Relaxed);
+        Ok(Self {
+            log: log.clone(),
+            record,
+            masker,
+            promised,
+            call_bytes: 0,
+            code_on_record: false,
+        })
+    }
+
     fn approval(&self, ruling: &Ruling, approved: Option<bool>) -> ApprovalRecord {
         ApprovalRecord {
             decision: ruling.decision,
@@ -161,28 +217,39 @@ impl Open {
         }
     }
 
-    fn add_call(&mut self, name: &str, given: &Json) -> usize {
-        let index = self.record.tool_calls.len();
-        let arguments = self.masker.arguments(given);
-        self.argument_bytes += arguments.as_str().len();
-        let kept = self.argument_bytes <= KEPT_ARGUMENT_BYTES;
-        let known = self.record.context.tools.iter().any(|tool| tool.name == name);
-        self.record.tool_calls.push(CallRecord {
-            name: if known { name.into() } else { self.name(name) },
-            masked: !kept || arguments != *given,
-            arguments: kept.then(|| arguments.clone()),
-            approval: None,
-            status: Status::Cancelled,
-            ended_before: None,
-        });
-        if !kept {
-            self.overflow.insert(index, arguments);
+    /// A call past the limit is listed all the same, without its arguments.
+    fn add_call(
+        &mut self,
+        index: usize,
+        Call { name, arguments: given }: &Call,
+    ) -> Result<(), String> {
+        let most = self.log.run_bytes;
+        if index == self.record.tool_calls.len() {
+            let known = self.record.context.tools.iter().any(|tool| tool.name == *name);
+            let name = if known { name.clone() } else { self.name(name) };
+            let arguments = self.masker.arguments(given);
+            self.call_bytes += CALL_BYTES + 2 * (escaped_len(&name) + arguments.as_str().len());
+            let arguments = Some(arguments).filter(|_| self.call_bytes <= most);
+            self.record.tool_calls.push(CallRecord {
+                name,
+                masked: arguments.as_ref() != Some(given),
+                arguments,
+                approval: None,
+                status: Status::Cancelled,
+                ended_before: None,
+            });
         }
-        index
+        match self.call_bytes <= most {
+            true => Ok(()),
+            false => Err(format!(
+                "the code's tool calls would take more than audit.run_bytes ({most}) of the audit \
+                 log, so the last was not made"
+            )),
+        }
     }
 
     fn name(&self, chosen_by_code: &str) -> String {
-        cut(&self.masker.text(chosen_by_code), NAME_BYTES).into()
+        prefix_within(&self.masker.text(chosen_by_code), NAME_BYTES).into()
     }
 
     fn write_ahead(&mut self, index: usize) -> Result<()> {
@@ -193,14 +260,13 @@ impl Open {
             self.record.tool_calls = tool_calls;
             without_calls
         });
-        let (call, overflow) = (&self.record.tool_calls[index], self.overflow.remove(&index));
-        let arguments = call.arguments.as_ref().or(overflow.as_ref());
+        let call = &self.record.tool_calls[index];
         let ahead = CallAhead {
             run: &self.record.id,
             index,
-            time: now(),
+            time: stamp(SystemTime::now()),
             name: &call.name,
-            arguments: arguments.ok_or_else(|| anyhow!("the call has ended"))?,
+            arguments: call.arguments.as_ref().context("the call is past the limit")?,
             approval: call.approval.as_ref(),
             run_so_far,
         };
@@ -229,7 +295,6 @@ impl Open {
     fn finish(mut self: Box<Self>, outcome: &Outcome) -> Result<()> {
         self.mask_code();
         self.record.status = Some(outcome.status);
-        self.record.seconds = self.began.elapsed().as_micros() as f64 / 1e6;
         self.record.findings = outcome.findings.clone();
         for finding in &mut self.record.findings {
             finding.message = self.masker.message(&finding.message);
@@ -248,8 +313,8 @@ impl Open {
     }
 }
 
-fn now() -> String {
-    humantime::format_rfc3339_micros(SystemTime::now()).to_string()
+fn stamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_micros(time).to_string()
 }
 
 fn cut(text: &str, bytes: usize) -> &str {

@@ -98,6 +98,8 @@ pub struct Limits {
     pub stderr_bytes: usize,
     /// The result, and the arguments or answer of one tool call, as JSON.
     pub result_bytes: usize,
+    /// The text that a model reads.
+    pub text_chars: usize,
     /// Returned for each file.
     pub file_bytes: u64,
     /// Returned for all files of a run.
@@ -114,6 +116,8 @@ pub struct Limits {
     pub sessions: usize,
     /// A session unused for this long is closed.
     pub session_idle_seconds: f64,
+    /// What the runner itself may hold of requests, output, tool calls and outcomes.
+    pub runner_memory_bytes: usize,
 }
 
 impl Default for Limits {
@@ -127,6 +131,7 @@ impl Default for Limits {
             stdout_bytes: 10 * MIB,
             stderr_bytes: 10 * MIB,
             result_bytes: 10 * MIB,
+            text_chars: 16_000,
             file_bytes: 16 << 20,
             total_file_bytes: 32 << 20,
             tool_calls_in_flight: 64,
@@ -135,6 +140,7 @@ impl Default for Limits {
             queued_runs: 1024,
             sessions: 64,
             session_idle_seconds: 900.0,
+            runner_memory_bytes: 512 * MIB,
         }
     }
 }
@@ -194,7 +200,7 @@ pub enum Mode {
 }
 
 /// The audit log.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Audit {
     /// The file; no log is kept if absent.
@@ -203,4 +209,12 @@ pub struct Audit {
     pub mask: Vec<String>,
     /// Waits for the disk after each line, so that a power cut loses none.
     pub sync: bool,
+    /// What one run's tool calls may add to the log. A call past this is not made.
+    pub run_bytes: usize,
+}
+
+impl Default for Audit {
+    fn default() -> Self {
+        Self { path: None, mask: Vec::new(), sync: false, run_bytes: 48 << 20 }
+    }
 }

@@ -94,7 +94,7 @@ impl Config {
             let key = Key::new("audit").name("mask").index(index);
             key.require(!field.is_empty(), "must name a field")?;
         }
-        Ok(())
+        Key::new("audit").name("run_bytes").within(self.audit.run_bytes, 1024..=usize::MAX / 8)
     }
 }
 
@@ -133,6 +133,9 @@ impl Limits {
         key.name("stdout_bytes").within(self.stdout_bytes, 0..=GIB)?;
         key.name("stderr_bytes").within(self.stderr_bytes, 0..=GIB)?;
         key.name("result_bytes").within(self.result_bytes, 1..=GIB)?;
+        key.name("text_chars").within(self.text_chars, 500..=GIB)?;
+        key.name("runner_memory_bytes")
+            .within(self.runner_memory_bytes, 16 << 20..=usize::MAX / 8)?;
         key.name("file_bytes").within(self.file_bytes, 0..=1 << 32)?;
         key.name("total_file_bytes").within(self.total_file_bytes, 0..=1 << 32)?;
         key.name("tool_calls_in_flight").within(self.tool_calls_in_flight, 1..=65_536)?;

@@ -2,68 +2,104 @@
 //! which it was made, so that every decision sees all earlier calls; then they run side by side.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::future::{AbortHandle, BoxFuture, abortable};
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use rustc_hash::FxHashMap;
+use tokio_util::sync::CancellationToken;
 
-use super::execution::Job;
-use super::request::ApprovalRequest;
-use super::run::question;
-use crate::json::Json;
+use super::approval::question;
+use super::case::Ruled;
+use super::request::{ApprovalRequest, Host};
+use crate::audit::RunLog;
+use crate::config::Limits;
+use crate::json::{self, Json};
+use crate::offload;
 use crate::outcome::{Finding, Outcome, Status, ToolCall};
 use crate::policy::{Call, CallHistory, Decision, Ruling};
-use crate::worker::{ToWorker, Worker};
+use crate::tools::configured::ConfiguredTools;
+use crate::worker::{Channel, ToWorker};
 
 /// Of the arguments of calls that wait for their turn.
 const WAITING_BYTES: usize = 64 << 20;
-/// Larger arguments are checked off the thread that serves other runs.
-const INLINE_ARGUMENT_BYTES: usize = 256 << 10;
 const MAX_FINDINGS: usize = 1000;
 const ERROR_BYTES: usize = 64 << 10;
+/// The code chooses the name of a tool that does not exist.
+const UNKNOWN_NAME_BYTES: usize = 64;
+/// What the lists of calls, here and in the outcome, take for each.
+const RECORD_BYTES: usize = 256;
 
-/// See the module.
+type Answer = Result<Json, String>;
+
+/// What calls are judged by, and who makes them.
+#[derive(Clone, Copy)]
+pub struct Authority<'a> {
+    pub ruled: &'a Arc<Ruled>,
+    pub limits: &'a Limits,
+    pub log: &'a RunLog,
+    pub host: &'a dyn Host,
+    pub configured: &'a ConfiguredTools,
+}
+
 pub struct Calls<'a> {
-    job: &'a Job<'a>,
+    authority: Authority<'a>,
     /// Absent if no approver will ever look at it.
     history: Option<&'a mut CallHistory>,
     records: Vec<Record>,
     findings: Vec<Finding>,
+    /// The last calls of `records`. The first of them may be under examination.
     waiting: VecDeque<Call>,
     waiting_bytes: usize,
+    sent_bytes: usize,
+    /// What the history and the audit log keep.
+    remembered_bytes: usize,
     /// By the worker's number for it, each call that the code still waits for.
     awaited: FxHashMap<u32, usize>,
-    under_way: FuturesUnordered<BoxFuture<'static, Finished>>,
+    /// Each counts until the tool has ended, even if nobody waits for it any more.
+    under_way: FuturesUnordered<BoxFuture<'static, Progress>>,
 }
 
 struct Record {
     name: String,
     number: u32,
+    bytes: usize,
     status: Option<Status>,
     in_history: Option<usize>,
-    abort: Option<AbortHandle>,
+    withdrawn: Option<CancellationToken>,
 }
 
-/// A call's index, and its answer unless it was abandoned.
-pub type Finished = (usize, Option<Result<Json, String>>);
+/// News of the call with this index.
+pub enum Progress {
+    Ended(usize, Answer),
+    Late(usize, Duration, BoxFuture<'static, Answer>),
+}
 
-/// A call that the approvers have ruled on.
-pub struct Ruled {
-    index: usize,
-    call: Call,
-    ruling: Ruling,
+/// What was found of the next call.
+pub enum Examined {
+    /// It never reached the approvers.
+    Unfit(Status, String),
+    /// A person decides.
+    Open(Ruling),
+    /// It is on record, and is to be made unless there is a refusal.
+    Decided(Ruling, Option<(Status, String)>),
+    /// The audit log will take no more of this run.
+    PastLimit(String),
 }
 
 impl<'a> Calls<'a> {
-    pub fn new(job: &'a Job<'a>, history: Option<&'a mut CallHistory>) -> Self {
+    pub fn new(authority: Authority<'a>, history: Option<&'a mut CallHistory>) -> Self {
         Self {
-            job,
+            authority,
             history,
             records: Vec::new(),
             findings: Vec::new(),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
+            sent_bytes: 0,
+            remembered_bytes: 0,
             awaited: FxHashMap::default(),
             under_way: FuturesUnordered::new(),
         }
@@ -71,20 +107,21 @@ impl<'a> Calls<'a> {
 
     /// Queues a call. The error names a limit that ends the run.
     pub fn receive(&mut self, number: u32, call: Call) -> Result<(), String> {
-        let limits = &self.job.shared.checker.config.limits;
-        if self.records.len() >= limits.tool_calls {
-            return Err(format!(
-                "the code made more than tool_calls ({}) calls",
-                limits.tool_calls
-            ));
+        let most = self.authority.limits.tool_calls;
+        if self.records.len() >= most {
+            return Err(format!("the code made more than tool_calls ({most}) calls"));
         }
+        let bytes = call.name.len() + call.arguments.as_str().len();
         if self.waiting_bytes > WAITING_BYTES {
             return Err(format!("the calls that wait hold more than {WAITING_BYTES} bytes"));
         }
-        self.waiting_bytes += call.arguments.as_str().len();
+        self.waiting_bytes += bytes;
         self.awaited.insert(number, self.records.len());
-        let name = call.name.clone();
-        self.records.push(Record { name, number, status: None, in_history: None, abort: None });
+        let short = json::prefix_within(&call.name, UNKNOWN_NAME_BYTES);
+        let exists = || self.authority.ruled.toolbox.specs.iter().any(|it| it.name == call.name);
+        let name = if short != call.name && exists() { call.name.clone() } else { short.into() };
+        let (status, in_history, withdrawn) = (None, None, None);
+        self.records.push(Record { name, number, bytes, status, in_history, withdrawn });
         self.waiting.push_back(call);
         Ok(())
     }
@@ -94,174 +131,215 @@ impl<'a> Calls<'a> {
         !self.records.is_empty()
     }
 
+    /// The memory that the calls take. Arguments that were sent may have a copy on their way out.
+    pub fn bytes(&self) -> usize {
+        let lists = self.records.len() * RECORD_BYTES;
+        lists + self.waiting_bytes + 2 * self.sent_bytes + self.remembered_bytes
+    }
+
     /// The code has stopped waiting, as `asyncio.wait_for` makes it.
     pub fn abandon(&mut self, number: u32) {
-        if let Some(index) = self.awaited.remove(&number) {
-            match &self.records[index].abort {
-                Some(abort) => abort.abort(),
-                None => self.records[index].status = Some(Status::Cancelled),
-            }
+        match self.awaited.remove(&number) {
+            Some(index) if index < self.next_index() => self.settle(index, Status::Cancelled),
+            Some(index) => self.records[index].status = Some(Status::Cancelled),
+            None => {}
         }
     }
 
     /// Whether a call waits and there is room for it. Answers that the worker has not read count.
-    pub fn can_start(&self, worker: &Worker) -> bool {
-        let limits = &self.job.shared.checker.config.limits;
+    pub fn can_start(&self, channel: &Channel) -> bool {
+        let limits = self.authority.limits;
         !self.waiting.is_empty()
             && self.under_way.len() < limits.tool_calls_in_flight
-            && worker.channel.backlog() <= limits.result_bytes
+            && channel.backlog() <= limits.result_bytes
     }
 
-    /// Takes the next call to the approvers, unless it fails before that.
-    pub async fn rule(&mut self, worker: &mut Worker) -> Option<Ruled> {
-        let (index, call) = self.next_waiting()?;
-        if self.records[index].status.is_some() {
-            self.job.log.call_ended(index, Status::Cancelled);
-            return None;
+    /// The memory that [`Self::examine`] takes while it works.
+    pub fn working_bytes(&self) -> usize {
+        let Call { name, arguments } = &self.waiting[0];
+        self.authority.ruled.toolbox.working_bytes(name, arguments)
+    }
+
+    /// Takes the next call to its schema, the approvers and the audit log.
+    pub async fn examine(&mut self) -> Examined {
+        let (index, call) = (self.next_index(), self.waiting[0].clone());
+        let is_abandoned = self.records[index].status.is_some();
+        let earlier = self.history.as_deref().cloned();
+        let (ruled, log) = (self.authority.ruled.clone(), self.authority.log.clone());
+        let is_quick = !log.is_kept()
+            && !ruled.ruling.watches(&call.name)
+            && ruled.toolbox.admits_quickly(&call.name, &call.arguments);
+        let examine = move || {
+            if let Err(limit) = log.call(index, &call) {
+                return Examined::PastLimit(limit);
+            }
+            if is_abandoned {
+                return Examined::Unfit(Status::Cancelled, String::new());
+            }
+            if let Err(problem) = ruled.toolbox.admit(&call.name, &call.arguments) {
+                return Examined::Unfit(Status::Error, problem);
+            }
+            match ruled.judge.call(&ruled.ruling, &call, &earlier.unwrap_or_default()) {
+                ruling if ruling.decision == Decision::Ask => Examined::Open(ruling),
+                ruling => decide(&log, index, &call.name, ruling, None),
+            }
+        };
+        if is_quick { examine() } else { offload::run(examine).await }
+    }
+
+    /// What to ask a person about the next call.
+    pub fn question(&self, ruling: &Ruling) -> ApprovalRequest {
+        let Call { name, arguments } = self.waiting[0].clone();
+        let code = self.authority.ruled.judge.program.source.clone();
+        ApprovalRequest { tool: Some(name), arguments: Some(arguments), ..question(ruling, code) }
+    }
+
+    /// Puts the answer on record. It is `None` if nobody was asked.
+    pub async fn answered(&mut self, ruling: Ruling, approved: Option<bool>) -> Examined {
+        let (index, name) = (self.next_index(), self.waiting[0].name.clone());
+        let log = self.authority.log.clone();
+        offload::run(move || decide(&log, index, &name, ruling, approved)).await
+    }
+
+    /// Takes the next call off the queue, as one that the approvers will see from now on.
+    pub fn remember(&mut self, ruling: &Ruling) {
+        let (index, call) = (self.next_index(), self.waiting[0].clone());
+        if let Some(history) = &mut self.history {
+            let before = history.bytes();
+            self.records[index].in_history = Some(history.push(call));
+            self.remembered_bytes += history.bytes() - before;
         }
-        if let Err(problem) = self.admit(&call).await {
-            self.end(worker, index, Status::Error, Err(problem));
-            return None;
-        }
-        let Job { case, program, ruling: run, .. } = self.job;
-        let before = self.history.as_deref().cloned().unwrap_or_default();
-        self.records[index].in_history = self.history.as_mut().map(|all| all.push(call.clone()));
-        let ruling = case.judge_of(program).call(run, &call, &before);
         let room = MAX_FINDINGS.saturating_sub(self.findings.len());
         self.findings.extend(ruling.findings.iter().take(room).cloned());
-        Some(Ruled { index, call, ruling })
     }
 
-    /// What to ask a person about the call, if anything.
-    pub fn question(&self, ruled: &Ruled) -> Option<ApprovalRequest> {
-        (ruled.ruling.decision == Decision::Ask).then(|| ApprovalRequest {
-            tool: Some(ruled.call.name.clone()),
-            arguments: Some(ruled.call.arguments.clone()),
-            ..question(&ruled.ruling, self.job.program)
-        })
-    }
-
-    /// Makes the call, or refuses it. `approved` is the answer to its [`question`](Self::question).
-    pub fn start(&mut self, worker: &mut Worker, ruled: Ruled, approved: Option<bool>) {
-        let Ruled { index, call: Call { name, arguments }, ruling } = ruled;
-        let Job { shared, host, case, log, cancel, .. } = self.job;
-        log.call_ruled(index, &ruling, approved);
-        let reason = &ruling.reason;
-        let refusal = match (ruling.decision, approved) {
-            _ if cancel.is_cancelled() => Some((Status::Cancelled, "the run was cancelled".into())),
-            (Decision::Deny, _) => {
-                Some((Status::Denied, format!("the call of {name} was denied: {reason}")))
-            }
-            (Decision::Ask, None | Some(false)) => Some((
-                Status::NotApproved,
-                format!("the call of {name} was not approved: {reason}"),
-            )),
-            _ => log.before_call(index).err().map(|_| {
-                (Status::Error, format!("{name} was not called: the audit log cannot be written"))
-            }),
-        };
+    /// Makes the next call, or refuses it.
+    pub fn start(&mut self, channel: &mut Channel, refusal: Option<(Status, String)>) {
+        let Authority { ruled, log, host, configured, .. } = self.authority;
+        let index = self.next_index();
+        let Call { name, arguments } = self.waiting.pop_front().expect("a call was examined");
+        let record = &mut self.records[index];
+        self.waiting_bytes -= record.bytes;
+        if log.is_kept() {
+            self.remembered_bytes += 2 * record.bytes;
+        }
         if let Some((status, message)) = refusal {
-            return self.end(worker, index, status, Err(message));
+            return self.end(channel, index, status, Err(message));
         }
-        let tool = case.toolbox.tool(&name);
+        self.sent_bytes += record.bytes;
+        let withdrawn = record.withdrawn.insert(CancellationToken::new()).clone();
+        let tool = ruled.toolbox.tool(&name);
         let mut answer = match tool.configured {
-            true => shared.checker.configured.call(&name, arguments),
-            false => host.call_tool(&name, arguments),
+            true => super::request::until(withdrawn, configured.call(&name, arguments)),
+            false => host.start_tool(&name, arguments, withdrawn),
         };
-        if let Some(limit) = tool.timeout {
-            let late = format!("timed out: no answer within {} seconds", limit.as_secs_f64());
-            answer =
-                tokio::time::timeout(limit, answer).map(|got| got.unwrap_or(Err(late))).boxed();
-        }
-        let (answer, abort) = abortable(answer);
-        self.records[index].abort = Some(abort);
-        self.under_way.push(answer.map(move |answer| (index, answer.ok())).boxed());
+        self.under_way.push(match tool.timeout {
+            None => answer.map(move |answer| Progress::Ended(index, answer)).boxed(),
+            Some(limit) => Box::pin(async move {
+                match tokio::time::timeout(limit, &mut answer).await {
+                    Ok(answer) => Progress::Ended(index, answer),
+                    Err(_) => Progress::Late(index, limit, answer),
+                }
+            }),
+        });
     }
 
-    /// Waits for a call under way; `None` at once if there is none. Safe to cancel.
-    pub async fn finished(&mut self) -> Option<Finished> {
+    /// Waits for news of a call under way; `None` at once if there is none. Safe to cancel.
+    pub async fn progress(&mut self) -> Option<Progress> {
         self.under_way.next().await
     }
 
-    /// Hands a finished call's answer to the code.
-    pub fn answer(&mut self, worker: &mut Worker, (index, answer): Finished) {
-        let limit = self.job.shared.checker.config.limits.result_bytes;
-        let answer = match answer {
-            None => return self.settle(index, Status::Cancelled),
-            Some(Ok(value)) if value.as_str().len() > limit => {
-                Err(format!("its answer is too large: result_bytes is {limit}"))
+    /// Hands a call's answer to the code, if that still waits for it.
+    pub fn answer(&mut self, channel: &mut Channel, progress: Progress) {
+        let limit = self.authority.limits.result_bytes;
+        let (index, answer) = match progress {
+            Progress::Ended(index, answer) => {
+                self.sent_bytes -= self.records[index].bytes;
+                self.records[index].withdrawn = None;
+                (index, answer)
             }
-            Some(answer) => answer,
+            Progress::Late(index, limit, rest) => {
+                self.under_way.push(rest.map(move |answer| Progress::Ended(index, answer)).boxed());
+                (index, Err(crate::tools::late(limit)))
+            }
         };
-        let status = if answer.is_ok() { Status::Ok } else { Status::Error };
-        let name = &self.records[index].name;
-        let answer = answer.map_err(|why| {
-            format!("{name} failed: {}", &why[..why.floor_char_boundary(ERROR_BYTES)])
+        let Record { name, status: None, .. } = &self.records[index] else { return };
+        let answer = answer.and_then(|value| match value.as_str().len() > limit {
+            true => Err(format!("its answer is too large: result_bytes is {limit}")),
+            false => Ok(value),
         });
-        self.end(worker, index, status, answer);
+        let status = if answer.is_ok() { Status::Ok } else { Status::Error };
+        let failed =
+            |why: String| format!("{name} failed: {}", json::prefix_within(&why, ERROR_BYTES));
+        let answer = answer.map_err(failed);
+        self.end(channel, index, status, answer);
     }
 
     /// Abandons what is left, and reports every call.
     pub fn conclude(mut self, outcome: &mut Outcome) {
         self.under_way.clear();
-        while self.next_waiting().is_some() {}
-        for index in 0..self.records.len() {
-            if self.records[index].status.is_none() {
-                self.settle(index, Status::Cancelled);
+        self.authority.log.never_made(self.next_index(), self.waiting.into());
+        for record in &self.records {
+            if let (Some(history), Some(at)) = (&mut self.history, record.in_history) {
+                history.set_status(at, Status::Cancelled);
             }
         }
-        let report = |record: Record| ToolCall {
-            name: record.name,
-            status: record.status.unwrap_or_default(),
+        let report = |Record { name, status, .. }| ToolCall {
+            name,
+            status: status.unwrap_or(Status::Cancelled),
         };
         outcome.tool_calls = self.records.into_iter().map(report).collect();
         outcome.findings.append(&mut self.findings);
     }
 
-    fn next_waiting(&mut self) -> Option<(usize, Call)> {
-        let index = self.records.len() - self.waiting.len();
-        let call = self.waiting.pop_front()?;
-        self.waiting_bytes -= call.arguments.as_str().len();
-        self.job.log.call(&call.name, &call.arguments);
-        Some((index, call))
+    fn next_index(&self) -> usize {
+        self.records.len() - self.waiting.len()
     }
 
-    async fn admit(&mut self, call: &Call) -> Result<(), String> {
-        let toolbox = &self.job.case.toolbox;
-        if call.arguments.as_str().len() <= INLINE_ARGUMENT_BYTES {
-            return toolbox.admit(&call.name, &call.arguments).map(drop);
-        }
-        let (toolbox, call) = (toolbox.clone(), call.clone());
-        let checked = tokio::task::spawn_blocking(move || {
-            toolbox.admit(&call.name, &call.arguments).map(drop)
-        });
-        checked
-            .await
-            .unwrap_or_else(|fault| Err(format!("the arguments could not be checked: {fault}")))
-    }
-
-    fn end(
-        &mut self,
-        worker: &mut Worker,
-        index: usize,
-        status: Status,
-        answer: Result<Json, String>,
-    ) {
+    fn end(&mut self, channel: &mut Channel, index: usize, status: Status, answer: Answer) {
         self.settle(index, status);
         let number = self.records[index].number;
-        self.awaited.remove(&number);
-        match answer {
-            Ok(value) => worker.channel.send(ToWorker::Answer, number, value.as_str()),
-            Err(why) => worker.channel.send(ToWorker::Refusal, number, Json::of(&why).as_str()),
+        if self.awaited.remove(&number).is_some() {
+            match answer {
+                Ok(value) => channel.send_json(ToWorker::Answer, number, value),
+                Err(why) => channel.send_json(ToWorker::Refusal, number, Json::of(&why)),
+            }
         }
     }
 
     fn settle(&mut self, index: usize, status: Status) {
         let record = &mut self.records[index];
-        (record.status, record.abort) = (Some(status), None);
-        self.job.log.call_ended(index, status);
-        if let Some((history, at)) = self.history.as_mut().zip(record.in_history) {
+        record.status = Some(status);
+        record.withdrawn.take().inspect(CancellationToken::cancel);
+        self.authority.log.call_ended(index, status);
+        if let Some((history, at)) = self.history.as_mut().zip(record.in_history.take()) {
             history.set_status(at, status);
         }
     }
+}
+
+/// Records a ruling and any answer to it, and then the call if it is to be made. Blocks.
+fn decide(
+    log: &RunLog,
+    index: usize,
+    name: &str,
+    ruling: Ruling,
+    approved: Option<bool>,
+) -> Examined {
+    log.call_ruled(index, &ruling, approved);
+    let refused =
+        |status, how: &str| (status, format!("the call of {name} {how}: {}", ruling.reason));
+    let refusal = match (ruling.decision, approved) {
+        (Decision::Deny, _) => Some(refused(Status::Denied, "was denied")),
+        (Decision::Ask, Some(false)) => Some(refused(Status::NotApproved, "was not approved")),
+        (Decision::Ask, None) => Some(refused(
+            Status::NotApproved,
+            "was not approved, and nobody was asked, since this run has used up \
+             approval_timeout_seconds on questions that were not approved",
+        )),
+        _ => log.before_call(index).err().map(|_| {
+            (Status::Error, format!("{name} was not called: the audit log cannot be written"))
+        }),
+    };
+    Examined::Decided(ruling, refusal)
 }

@@ -3,8 +3,9 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::profile::Profile;
+use super::rulebook::Rulebook;
 use crate::config::{Config, Isolation, Mode};
-use crate::policy::PolicySet;
 use crate::tools::{ToolSpec, signatures};
 use crate::worker::Pool;
 
@@ -21,12 +22,8 @@ pub struct Description {
     pub input_schema: Value,
 }
 
-pub fn describe(
-    config: &Config,
-    pool: &Pool,
-    policies: &PolicySet,
-    tools: &[ToolSpec],
-) -> Description {
+pub fn describe(profile: &Profile, tools: &[ToolSpec]) -> Description {
+    let (pool, Rulebook { config, policies, .. }) = (&profile.pool, &profile.rulebook);
     let [major, minor, _] = pool.interpreter().version;
     let mut description = format!(
         "Run a Python {major}.{minor} program. You get back what it printed, the value of its last \
@@ -84,12 +81,14 @@ pub fn describe(
 
 fn files(config: &Config, pool: &Pool) -> Vec<String> {
     let (mounts, private_root) = (pool.mounts(), pool.confinement().has_private_root());
-    let most = config.limits.file_bytes >> 10;
+    let most = config.limits.file_bytes;
+    let most =
+        if most >> 20 > 0 { format!("{} MiB", most >> 20) } else { format!("{} KiB", most >> 10) };
     let working = match mounts.working_directory(private_root) {
         Some(folder) => format!("The working directory is {folder:?}."),
         None => format!(
             "The working directory is private and starts empty. Files left there come back to you, \
-             up to {most} KiB each: save charts and reports by a relative path."
+             up to {most} each: save charts and reports by a relative path."
         ),
     };
     let mounted = mounts.all.iter().map(|mount| {

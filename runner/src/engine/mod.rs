@@ -1,15 +1,31 @@
-//! The way of one run: analysis, policies, approval, a worker, and the outcome.
+//! Takes a request through the queue, the policies and any approval to a worker, and reports what
+//! happened. Each module here uses only those listed before it.
 
-mod admission;
+mod request;
+
+mod ending;
+mod output;
+mod rulebook;
+
+mod approval;
+mod case;
+
 mod calls;
 mod checker;
+mod profile;
+mod record;
+
 mod describe;
-mod execution;
-mod output;
-mod request;
-mod run;
-mod runner;
 mod sessions;
+mod supervisor;
+
+mod server;
+
+mod execution;
+
+mod run;
+
+mod runner;
 
 pub use checker::Checker;
 pub use describe::Description;

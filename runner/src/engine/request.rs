@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
+use crate::audit::record::RuleRecord;
 use crate::json::Json;
 use crate::tools::ToolSpec;
 
@@ -20,6 +21,8 @@ pub struct Request {
     pub tools: Vec<ToolSpec>,
     /// From [`Runner::open_session`](crate::Runner::open_session).
     pub session: Option<String>,
+    /// The interpreter exits after this call, as it does after a script, and the session closes.
+    pub end_session: bool,
     /// Whether the [`Host`] gets output as it comes. The outcome holds it in any case.
     pub stream: bool,
     /// For policies and the audit log.
@@ -35,12 +38,45 @@ pub struct Request {
     pub cancel: CancellationToken,
 }
 
+impl Request {
+    /// The memory that it takes, with the copies that are made of it.
+    pub(super) fn bytes(&self) -> usize {
+        3 * (self.code.len() + self.label_bytes() + Self::bytes_of(&self.tools))
+    }
+
+    pub(super) fn label_bytes(&self) -> usize {
+        self.labels.iter().map(|(key, value)| key.len() + value.len() + 1).sum()
+    }
+
+    pub(super) fn bytes_of(tools: &[ToolSpec]) -> usize {
+        let bytes = |tool: &ToolSpec| {
+            let schema = tool.input_schema.as_ref().map_or(0, |schema| schema.as_str().len());
+            size_of::<ToolSpec>()
+                + tool.name.len()
+                + tool.description.as_ref().map_or(0, String::len)
+                + schema
+        };
+        tools.iter().map(bytes).sum()
+    }
+}
+
 /// The caller's side of a run. When the runner no longer needs an answer, it drops the future.
 pub trait Host: Send + Sync {
     /// Calls a tool of the request, once its arguments and the approvers allow that. The code gets
     /// an error's text as a `ToolError`.
     fn call_tool(&self, name: &str, _arguments: Json) -> BoxFuture<'static, Result<Json, String>> {
         ready(Err(format!("nothing here implements {name}"))).boxed()
+    }
+
+    /// For a host whose tools do not stop when their future is dropped. `withdrawn` says that the
+    /// code has stopped waiting; the call counts as in flight until the future is done.
+    fn start_tool(
+        &self,
+        name: &str,
+        arguments: Json,
+        withdrawn: CancellationToken,
+    ) -> BoxFuture<'static, Result<Json, String>> {
+        until(withdrawn, self.call_tool(name, arguments))
     }
 
     /// Asks a person. With nobody to ask, the answer is no.
@@ -59,6 +95,15 @@ pub trait Host: Send + Sync {
     }
 }
 
+/// Drops a call once it is withdrawn.
+pub(super) fn until(
+    withdrawn: CancellationToken,
+    call: BoxFuture<'static, Result<Json, String>>,
+) -> BoxFuture<'static, Result<Json, String>> {
+    let answer = withdrawn.run_until_cancelled_owned(call);
+    answer.map(|answer| answer.unwrap_or_else(|| Err("the call was withdrawn".into()))).boxed()
+}
+
 /// A host with no tools and nobody to ask.
 pub struct NoHost;
 
@@ -69,7 +114,9 @@ impl Host for NoHost {}
 pub struct ApprovalRequest {
     /// Why approval is needed.
     pub reason: String,
-    /// The checked text.
+    /// The rules that ask. Empty if only a tool's `requires_approval` does.
+    pub rules: Vec<RuleRecord>,
+    /// The checked text. For a run in a session, after the earlier calls that a yes would cover.
     pub code: String,
     /// The tool, if the question is about one call.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -111,6 +158,27 @@ impl RunError {
         Self::Unavailable(format!("{cause:#}"))
     }
 
+    pub(super) fn draining() -> Self {
+        Self::Unavailable("the runner is shutting down".into())
+    }
+
+    pub(crate) fn short_of_memory(limit: usize) -> Self {
+        Self::Busy(format!(
+            "busy: runner_memory_bytes ({limit}) has no room for this request; try again shortly"
+        ))
+    }
+
+    /// As the audit log names it.
+    pub(super) fn kind(&self) -> &'static str {
+        match self {
+            Self::Invalid(_) => "Invalid",
+            Self::UnknownSession(_) => "UnknownSession",
+            Self::Busy(_) => "Busy",
+            Self::Unavailable(_) => "Unavailable",
+        }
+    }
+
+    /// As the metrics name it.
     pub(super) fn reason(&self) -> &'static str {
         match self {
             Self::Invalid(_) => "invalid",

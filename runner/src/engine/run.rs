@@ -3,250 +3,334 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::checker::Case;
-use super::execution::{Ending, Execution, Job};
-use super::request::{ApprovalRequest, Host, Request, RunError};
-use super::runner::Shared;
-use super::sessions::State;
-use crate::analysis::Program;
-use crate::audit::{RunLog, Start};
+use super::approval::{Reviewer, question};
+use super::calls::Authority;
+use super::case::{Case, Ruled};
+use super::ending::{cancellation, excess};
+use super::execution;
+use super::profile::Profile;
+use super::record::Record;
+use super::request::{Host, Request, RunError};
+use super::server::Server;
+use super::sessions::{Session, State};
+use super::supervisor::Job;
+use crate::analysis::working_bytes;
+use crate::audit::RunLog;
+use crate::capacity::{Claimant, Held, Hold, Place};
+use crate::offload;
 use crate::outcome::{CodeError, Outcome, Status, Verdict};
-use crate::policy::{CallHistory, Decision, PolicySet, Ruling};
-use crate::worker::{Afterwards, Demand, Lease, Order};
+use crate::policy::{CallHistory, Decision};
+use crate::worker::{Afterwards, Lease, Order};
 
-/// Spares can die while they wait. One that never got the code is simply passed over.
-const WORKER_ATTEMPTS: usize = 8;
-
-pub async fn check(shared: &Arc<Shared>, request: &Request) -> Result<Verdict, RunError> {
-    let _place = shared.admission.enter()?;
-    let history = match &request.session {
-        Some(id) => {
-            let session = shared.sessions.find(id, request.caller.as_deref())?;
-            Some(shared.sessions.turn(&session).await?.history.clone())
-        }
-        None => None,
-    };
-    let _turn = shared.admission.turn().await;
-    let case = shared.checker.prepare(request, history.as_ref()).await?;
-    let verdict = case.judge().await.verdict;
-    tidy(shared, None, case.policies);
-    Ok(verdict)
-}
-
-pub async fn execute(
-    shared: &Arc<Shared>,
-    request: &Request,
-    host: &dyn Host,
-) -> Result<Outcome, RunError> {
-    let timeout = time_limit(request, shared.checker.config.limits.timeout_seconds)?;
-    let _place = shared.admission.enter()?;
-    let Some(id) = &request.session else {
-        return Run { shared, request, host, timeout, cancel: &request.cancel }.go(None).await;
-    };
-
-    let session = shared.sessions.find(id, request.caller.as_deref())?;
-    let Some(state) = request.cancel.run_until_cancelled(shared.sessions.turn(&session)).await
-    else {
-        return Ok(cancelled());
-    };
-    let mut state = state?;
-    // Closing the session cancels its run, but not the other way round.
-    let cancel = session.closed.child_token();
-    let follow_request = async {
-        request.cancel.cancelled().await;
-        cancel.cancel();
-        std::future::pending().await
-    };
-    let run = Run { shared, request, host, timeout, cancel: &cancel };
-    let ended = tokio::select! {
-        biased;
-        never = follow_request => never,
-        ended = run.go(Some(&mut state)) => ended,
-    };
-    state.last_used = Instant::now();
-    if ended.as_ref().is_ok_and(|outcome| outcome.session_lost) {
-        shared.sessions.close(&session);
-    }
-    ended
-}
-
-struct Run<'a> {
-    shared: &'a Arc<Shared>,
-    request: &'a Request,
+/// A request that was admitted.
+pub struct Run<'a> {
+    server: &'a Server,
+    request: Arc<Request>,
+    who: Claimant,
     host: &'a dyn Host,
-    timeout: Duration,
-    cancel: &'a CancellationToken,
+    /// The request's own, or the session's, which the request's also cancels.
+    cancel: CancellationToken,
+    place: Place,
+    hold: Hold,
+    session: Option<Arc<Session>>,
+    state: Option<OwnedMutexGuard<State>>,
+    log: RunLog,
 }
 
-impl Run<'_> {
-    async fn go(&self, session: Option<&mut State>) -> Result<Outcome, RunError> {
-        let Some(turn) = self.turn().await else { return Ok(cancelled()) };
-        let history = session.as_ref().map(|state| &state.history);
-        let case = self.shared.checker.prepare(self.request, history).await?;
-        let log = self.shared.audit.begin(Start {
-            code: &self.request.code,
-            program: case.program.as_ref().ok(),
-            context: &case.context,
-            policies: &case.policies,
-            session: self.request.session.as_deref().zip(session.as_ref().map(|state| state.runs)),
-        });
-        let log = log.map_err(RunError::unavailable)?;
+/// The policies' word on a request, with the code made ready for a worker if it may need one.
+type Judged = (Verdict, Option<(Arc<Ruled>, Order)>);
 
-        let judgement = case.judge().await;
-        let Verdict { status, findings, error } = judgement.verdict;
-        let mut outcome = Outcome { status, findings, error, ..Outcome::default() };
-        let (mut turn, mut used) = (Some(turn), None);
-        if let (Ok(program), Some(ruling)) = (&case.program, &judgement.ruling) {
-            let mut approved = None;
-            if ruling.decision == Decision::Ask {
-                // A person may take minutes, in which other runs can go ahead.
-                drop(turn);
-                let question = question(ruling, program);
-                approved = Some(ask(self.shared, self.host, question, self.cancel).await);
-                turn = if approved == Some(true) { self.turn().await } else { None };
+impl<'a> Run<'a> {
+    pub fn admit(
+        server: &'a Server,
+        request: Request,
+        host: &'a dyn Host,
+    ) -> Result<Self, RunError> {
+        if let Some(seconds) = request.timeout_seconds.filter(|it| it.is_nan() || *it <= 0.0) {
+            let message = format!("timeout_seconds must be above 0, not {seconds}");
+            return Err(RunError::Invalid(message));
+        }
+        let who = Claimant::new(request.caller.as_deref());
+        let (place, hold) = server.admit(&request, &who)?;
+        let session = request.session.as_ref().map(|id| server.sessions.find(id, &who));
+        let session = session.transpose()?;
+        // Its calls run one at a time, so more of them would only keep other runs out.
+        if session.as_ref().is_some_and(|it| it.calls_waiting() > server.scheduler.free_places()) {
+            let message = "busy: this session's calls fill half of the queue; wait for them";
+            return Err(RunError::Busy(message.into()));
+        }
+        let cancel = session.as_ref().map_or(request.cancel.clone(), |it| it.closed.child_token());
+        let (request, log) = (request.into(), RunLog::default());
+        Ok(Self { server, request, who, host, cancel, place, hold, session, state: None, log })
+    }
+
+    pub async fn check(mut self) -> Result<Verdict, RunError> {
+        self.queue().await?;
+        let profile = self.server.profile();
+        let (verdict, _) = self.judge(&profile).await?;
+        self.tidy(profile, None);
+        Ok(verdict)
+    }
+
+    pub async fn execute(mut self) -> Result<Held<Outcome>, RunError> {
+        let Self { server, ref request, .. } = self;
+        let id = crate::random::id().map_err(|error| RunError::Unavailable(error.to_string()))?;
+        self.log = server.audit.receive(&id);
+        let profile = server.profile();
+        let mut record = Record::new(self.log.clone(), &profile.rulebook, request, &server.work);
+        let (asked_to_cancel, cancel) = (request.cancel.clone(), self.cancel.clone());
+        let follow_request = async {
+            asked_to_cancel.cancelled().await;
+            cancel.cancel();
+            std::future::pending().await
+        };
+        let ended = tokio::select! {
+            biased;
+            never = follow_request, if self.session.is_some() => never,
+            ended = self.go() => ended,
+        };
+        self.place.give_turn_back();
+        let mut outcome = match ended {
+            Ok(outcome) => Outcome { id, ..outcome },
+            Err(refusal) => {
+                record.refuse(&refusal).await;
+                return Err(refusal);
             }
-            log.ruled(ruling, approved);
-            if self.cancel.is_cancelled() {
-                outcome = Outcome { findings: outcome.findings, ..cancelled() };
-            } else if approved == Some(false) {
-                let message = format!("the run was not approved: {}", ruling.reason);
+        };
+        self.leave_session(&mut outcome).await;
+
+        let (write, text_chars) = (record.writer(), profile.limits.text_chars);
+        let bytes = if self.log.is_kept() { usize::MAX } else { outcome.bytes() };
+        let finish = move || {
+            outcome.text = outcome.worded(text_chars);
+            write(&outcome);
+            outcome
+        };
+        let value = offload::if_large(bytes, finish).await;
+        Ok(Held { value, hold: self.hold })
+    }
+
+    async fn go(&mut self) -> Result<Outcome, RunError> {
+        let cancelled = |findings| Outcome {
+            status: Status::Cancelled,
+            error: Some(cancellation()),
+            findings,
+            ..Outcome::default()
+        };
+        // A session that is closed while this waits for it is unknown; only later does that cancel.
+        let asked_to_cancel = self.request.cancel.clone();
+        if asked_to_cancel.run_until_cancelled(self.queue()).await.transpose()?.is_none() {
+            return Ok(cancelled(Vec::new()));
+        }
+        let (profile, cancel) = (self.server.profile(), self.cancel.clone());
+        let Some(judged) = cancel.run_until_cancelled(self.judge(&profile)).await else {
+            return Ok(cancelled(Vec::new()));
+        };
+        let (Verdict { status, findings, error }, accepted) = judged?;
+        let mut outcome = Outcome { status, findings, error, ..Outcome::default() };
+        let mut spent = None;
+        if let Some((ruled, order)) = accepted {
+            let refusal = self.get_approval(&profile, &ruled).await.err();
+            if let Some(reason) = refusal.filter(|_| !cancel.is_cancelled()) {
+                let message = format!("the run was not approved: {reason}");
                 outcome.status = Status::NotApproved;
                 outcome.error = Some(CodeError::new("NotApproved", message));
             } else if outcome.status == Status::Ok {
-                used = self.run(&case, program, ruling, &log, session, &mut outcome).await?;
+                match self.begin(&profile, &ruled, &order).await? {
+                    Some(Ok(worker)) => {
+                        spent = self.run(&profile, &ruled, worker, &mut outcome).await
+                    }
+                    Some(Err(error)) => {
+                        (outcome.status, outcome.error) = (Status::Error, Some(error))
+                    }
+                    None => outcome = cancelled(outcome.findings),
+                }
             }
         }
-        drop(turn);
-        // Tools may have run, so the caller gets the outcome; the log refuses the next run.
-        let _ = log.finish(&outcome);
-        tidy(self.shared, used, case.policies);
+        self.tidy(profile, spent);
         Ok(outcome)
     }
 
-    async fn turn(&self) -> Option<tokio::sync::SemaphorePermit<'_>> {
-        let turn = async {
-            let turn = self.shared.admission.turn().await;
-            self.host.caught_up().await;
-            turn
-        };
-        self.cancel.run_until_cancelled(turn).await
+    /// Waits for the session's earlier calls, and then for a turn.
+    async fn queue(&mut self) -> Result<(), RunError> {
+        if let Some(session) = &self.session {
+            self.state = Some(self.server.sessions.turn(session).await?);
+        }
+        self.host.caught_up().await;
+        self.place.take_turn().await;
+        Ok(())
     }
 
-    /// Runs accepted code, and returns the worker if it is spent.
+    /// Analyses the code and asks the policies, all in one hop off the serving thread.
+    async fn judge(&mut self, profile: &Arc<Profile>) -> Result<Judged, RunError> {
+        let (history, earlier_runs) = match &mut self.state {
+            Some(state) => (Some(state.history().await), state.runs),
+            None => (None, 0),
+        };
+        // A hold of its own, since the work goes on if the run is cancelled.
+        let earlier = history.as_ref().map_or(0, |history| history.working_bytes());
+        let bytes = working_bytes(self.request.code.len()) + earlier;
+        let working = self.server.budget.for_work(&self.who, bytes).await;
+        let (profile, request, log) = (profile.clone(), self.request.clone(), self.log.clone());
+        let afterwards = self.afterwards();
+        offload::run(move || {
+            let (rulebook, _working) = (&profile.rulebook, working);
+            let case = Case::prepare(rulebook, &request, history.as_deref())?;
+            Record::begin(&log, rulebook, &request, &case, earlier_runs)?;
+            let (verdict, ruled) = case.decide();
+            let with_order = |ruled: Ruled| {
+                let order = Order::new(&ruled.judge.program, &ruled.toolbox.parameters, afterwards);
+                (Arc::new(ruled), order)
+            };
+            Ok((verdict, ruled.map(with_order)))
+        })
+        .await
+    }
+
+    /// Asks a person if the ruling calls for that. The error is the reason for a no.
+    async fn get_approval(&mut self, profile: &Profile, ruled: &Ruled) -> Result<(), String> {
+        let (ruling, source) = (&ruled.ruling, &ruled.judge.program.source);
+        self.log.ruled(ruling, None);
+        if ruling.decision != Decision::Ask {
+            return Ok(());
+        }
+        let shown = match &self.state {
+            Some(state) => state.transcript.to_show(source, ruling)?,
+            None => source.clone(),
+        };
+        // A person may take minutes, in which other runs can go ahead.
+        self.place.give_turn_back();
+        let patience = profile.limits.approval_timeout_seconds;
+        let mut reviewer = Reviewer::new(self.host, &self.cancel, patience);
+        let approved = reviewer.ask(question(ruling, shown)).await;
+        self.log.ruled(ruling, Some(approved));
+        if !approved {
+            return Err(ruling.reason.clone());
+        }
+        self.cancel.run_until_cancelled(self.place.take_turn()).await;
+        Ok(())
+    }
+
+    /// The worker, once it has the code, or why the session's cannot take it. `None` if the run
+    /// was cancelled first.
+    async fn begin(
+        &mut self,
+        profile: &Profile,
+        ruled: &Ruled,
+        order: &Order,
+    ) -> Result<Option<Result<Lease, CodeError>>, RunError> {
+        if self.cancel.is_cancelled() {
+            return Ok(None);
+        }
+        if let Some(mut worker) = self.state.as_mut().and_then(|state| state.worker.take()) {
+            return Ok(Some(execution::begin_kept(&mut worker, order).await.map(|()| worker)));
+        }
+        let alone = self.session.is_none().then_some(&*ruled.judge.program);
+        let fresh = execution::begin_fresh(profile, alone, order, self.time_limit(profile));
+        Ok(self.cancel.run_until_cancelled(fresh).await.transpose()?.map(Ok))
+    }
+
+    /// Sees the code to its end, and returns the worker if it is spent.
     async fn run(
-        &self,
-        case: &Case,
-        program: &Arc<Program>,
-        ruling: &Ruling,
-        log: &RunLog,
-        mut session: Option<&mut State>,
+        &mut self,
+        profile: &Profile,
+        ruled: &Arc<Ruled>,
+        mut worker: Lease,
         outcome: &mut Outcome,
-    ) -> Result<Option<Lease>, RunError> {
-        let kept = session.as_mut().and_then(|state| state.worker.take());
-        let mut worker = self.begin(case, program, kept).await?;
-        log.started();
+    ) -> Option<Lease> {
+        self.log.started();
+        let (timeout, afterwards) = (self.time_limit(profile), self.afterwards());
+        let (program, ruling) = (&ruled.judge.program, &ruled.ruling);
         let mut own_calls = ruling.reviews_calls().then(CallHistory::default);
-        let calls = match &mut session {
+        let history = match &mut self.state {
             Some(state) => {
-                Arc::make_mut(&mut state.history).record(program);
+                let approved = (ruling.decision == Decision::Ask).then_some(ruling);
+                state.transcript.add(&program.source, approved);
                 state.runs += 1;
                 Some(&mut state.calls)
             }
             None => own_calls.as_mut(),
         };
-        let Self { shared, host, timeout, cancel, .. } = *self;
-        let job = Job { shared, host, cancel, timeout, case, program, ruling, log };
-        let ending =
-            Execution::new(&job, &mut worker, calls, self.request.stream).finish(outcome).await;
+        let Profile { rulebook, pool, limits } = profile;
+        let (log, host, configured) = (&self.log, self.host, &rulebook.configured);
+        let job = Job {
+            authority: Authority { ruled, limits, log, host, configured },
+            pool,
+            cancel: &self.cancel,
+            timeout,
+            streaming: self.request.stream,
+            history,
+            place: Some(&mut self.place),
+            hold: &mut self.hold,
+            held_bytes: self.request.bytes(),
+        };
+        let folder = self.request.output_folder.clone();
+        if !execution::complete(job, &mut worker, afterwards, folder, outcome).await {
+            return Some(worker);
+        }
+        let state = self.state.as_mut()?;
+        if !state.fits_in_memory() {
+            let limit = "the runner has no memory left for this session (runner_memory_bytes)";
+            (outcome.status, outcome.error) = (Status::LimitExceeded, Some(excess(limit.into())));
+            return Some(worker);
+        }
+        state.add_to_history(program.clone(), outcome.status == Status::Ok);
+        state.worker = Some(worker);
+        None
+    }
 
-        let keep = session.as_mut().filter(|_| ending == Ending::Returned);
-        let afterwards = if keep.is_some() { Afterwards::Wait } else { Afterwards::Exit };
-        let changes = worker.settle(afterwards).await;
-        outcome.files = changes.collect(self.request.output_folder.clone()).await;
-        if let Some(state) = keep {
-            if outcome.status == Status::Ok {
-                Arc::make_mut(&mut state.history).finished();
+    /// Closes the session if the call has lost its worker, or was to be its last.
+    async fn leave_session(&mut self, outcome: &mut Outcome) {
+        let Some(session) = &self.session else { return };
+        let is_last = self.request.end_session;
+        if is_last {
+            self.server.sessions.close(session);
+        }
+        let mut state = match self.state.take() {
+            Some(state) => state,
+            None if is_last => session.state().await,
+            None => return,
+        };
+        state.last_used = Instant::now();
+        if is_last {
+            // The worker is left only if the code never reached it.
+            let folder = self.request.output_folder.clone();
+            let ending = execution::end_session(self.server, &self.who, &mut state, folder).await;
+            if let Some(Held { value: Outcome { stdout, stderr, files, .. }, hold }) = ending {
+                (outcome.stdout, outcome.stderr, outcome.files) = (stdout, stderr, files);
+                self.hold = hold;
             }
-            state.worker = Some(worker);
-            return Ok(None);
-        }
-        outcome.session_lost = session.is_some();
-        if let Some(error) = outcome.error.as_mut().filter(|_| session.is_some()) {
-            error.message += "; the session has ended, and its variables and files are lost";
-        }
-        Ok(Some(worker))
-    }
-
-    /// Notes the files as they are, and hands the code to the session's worker or to a fresh one.
-    async fn begin(
-        &self,
-        case: &Case,
-        program: &Program,
-        mut kept: Option<Lease>,
-    ) -> Result<Lease, RunError> {
-        let (pool, in_session) = (&self.shared.pool, self.request.session.is_some());
-        let alone = (!in_session).then_some(program);
-        let afterwards = if in_session { Afterwards::Wait } else { Afterwards::Exit };
-        let order = Order::new(program, &case.toolbox.parameters, afterwards);
-        let limits = Arc::new(self.shared.checker.config.limits.clone());
-        for _ in 0..WORKER_ATTEMPTS {
-            let fresh = kept.is_none();
-            let mut worker = match kept.take() {
-                Some(worker) => worker,
-                None => Lease::take(pool, alone, &limits).await.map_err(RunError::unavailable)?,
-            };
-            if worker.begin(&order).await.is_ok() || !fresh {
-                return Ok(worker);
+        } else if state.runs > 0 && state.worker.is_none() {
+            self.server.sessions.close(session);
+            outcome.session_lost = true;
+            if let Some(error) = &mut outcome.error {
+                error.message += "; the session has ended, and its variables and files are lost";
             }
         }
-        Err(RunError::Unavailable("workers keep dying before they get any code".into()))
     }
-}
 
-/// The question about a whole run.
-pub fn question(ruling: &Ruling, program: &Program) -> ApprovalRequest {
-    let (reason, code) = (ruling.reason.clone(), program.source.clone());
-    ApprovalRequest { reason, code, tool: None, arguments: None }
-}
+    fn afterwards(&self) -> Afterwards {
+        let goes_on = self.session.is_some() && !self.request.end_session;
+        if goes_on { Afterwards::Wait } else { Afterwards::Exit }
+    }
 
-/// Only a yes in time is a yes.
-pub async fn ask(
-    shared: &Shared,
-    host: &dyn Host,
-    question: ApprovalRequest,
-    cancel: &CancellationToken,
-) -> bool {
-    let patience = Duration::from_secs_f64(shared.checker.config.limits.approval_timeout_seconds);
-    let answer = tokio::time::timeout(patience, host.approve(question));
-    cancel.run_until_cancelled(answer).await == Some(Ok(true))
-}
+    fn time_limit(&self, profile: &Profile) -> Duration {
+        let configured = profile.limits.timeout_seconds;
+        Duration::from_secs_f64(self.request.timeout_seconds.unwrap_or(configured).min(configured))
+    }
 
-fn time_limit(request: &Request, configured: f64) -> Result<Duration, RunError> {
-    match request.timeout_seconds.unwrap_or(configured) {
-        seconds if seconds > 0.0 => Ok(Duration::from_secs_f64(seconds.min(configured))),
-        seconds => {
-            Err(RunError::Invalid(format!("timeout_seconds must be above 0, not {seconds}")))
+    /// Destroys the spent worker and prepares for the next run, after the reply has gone.
+    fn tidy(&self, profile: Arc<Profile>, spent: Option<Lease>) {
+        if self.server.expects_more {
+            self.server.work.spawn(async move {
+                profile.rulebook.policies.replenish();
+                profile.pool.refill();
+                drop(spent);
+            });
         }
     }
-}
-
-fn cancelled() -> Outcome {
-    let error = Some(super::execution::cancellation());
-    Outcome { status: Status::Cancelled, error, ..Outcome::default() }
-}
-
-/// Destroys the spent worker and prepares for the next run, after the reply has gone.
-fn tidy(shared: &Arc<Shared>, spent: Option<Lease>, policies: Arc<PolicySet>) {
-    if shared.demand == Demand::Once {
-        return;
-    }
-    let pool = shared.pool.clone();
-    shared.work.spawn(async move {
-        policies.replenish();
-        pool.refill();
-        drop(spent);
-    });
 }

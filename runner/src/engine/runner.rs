@@ -4,18 +4,22 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use anyhow::Result;
+use futures_util::future::join_all;
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use tokio_util::task::TaskTracker;
 
-use super::admission::{Admission, draining};
-use super::checker::Checker;
 use super::describe::{Description, describe};
-use super::request::{Host, Request, RunError};
-use super::run;
-use super::sessions::Sessions;
-use crate::audit::AuditLog;
+use super::execution::end_session;
+use super::profile::Profile;
+use super::request::{Host, NoHost, Request, RunError};
+use super::rulebook::Rulebook;
+use super::run::Run;
+use super::server::Server;
+use super::sessions::Session;
+use crate::capacity::{Budget, Claimant, Held};
 use crate::config::Config;
+use crate::offload;
 use crate::outcome::{Outcome, Verdict};
 use crate::policy::PolicySet;
 use crate::telemetry::metrics;
@@ -26,20 +30,14 @@ use crate::worker::{Confinement, Demand, Interpreter, Pool};
 ///
 /// It needs a Tokio runtime with I/O and time. A single-threaded one is fastest.
 #[derive(Clone)]
-pub struct Runner(Arc<Shared>);
+pub struct Runner(Arc<Inner>);
 
-/// What all runs share.
-pub(super) struct Shared {
-    pub checker: Checker,
-    pub pool: Arc<Pool>,
-    pub audit: AuditLog,
-    pub admission: Admission,
-    pub sessions: Sessions,
-    pub demand: Demand,
-    /// Runs, and the tidying after each.
-    pub work: TaskTracker,
+struct Inner {
+    server: Server,
+    pool: Arc<Pool>,
     hangup: Arc<Notify>,
     background: DropGuard,
+    runtime: Handle,
 }
 
 impl Runner {
@@ -67,10 +65,20 @@ impl Runner {
         request: Request,
         host: Arc<dyn Host>,
     ) -> Result<Outcome, RunError> {
-        let (began, _working) = (Instant::now(), self.0.work.token());
-        let ended = run::execute(&self.0, &request, &*host).await;
+        Ok(self.execute_held(request, &*host).await?.value)
+    }
+
+    /// For a door, which keeps the hold until the outcome has been read.
+    pub(crate) async fn execute_held(
+        &self,
+        request: Request,
+        host: &dyn Host,
+    ) -> Result<Held<Outcome>, RunError> {
+        let server = &self.0.server;
+        let (began, _working) = (Instant::now(), server.work.token());
+        let ended = async { Run::admit(server, request, host)?.execute().await }.await;
         match &ended {
-            Ok(outcome) => metrics().run_finished(outcome, began.elapsed()),
+            Ok(outcome) => metrics().run_finished(&outcome.value, began.elapsed()),
             Err(refusal) => metrics().run_refused(refusal.reason()),
         }
         ended
@@ -78,38 +86,60 @@ impl Runner {
 
     /// Asks the policies, and runs nothing.
     pub async fn check(&self, request: Request) -> Result<Verdict, RunError> {
-        let _working = self.0.work.token();
-        run::check(&self.0, &request).await
+        let _working = self.0.server.work.token();
+        Run::admit(&self.0.server, request, &NoHost)?.check().await
     }
 
-    /// What to tell a model about the `execute_code` tool.
+    /// What to tell a model about the `execute_code` tool. Blocks while it compiles new schemas.
     pub fn describe(&self, tools: Vec<ToolSpec>) -> Result<Description, RunError> {
-        let toolbox = self.0.checker.toolbox(&tools)?;
-        Ok(describe(self.config(), &self.0.pool, &self.policies(), &toolbox.specs))
+        let profile = self.0.server.profile();
+        Ok(describe(&profile, &profile.rulebook.toolbox(&tools)?.specs))
     }
 
     /// A session keeps variables and files from one run to the next. Returns its id.
     pub fn open_session(&self, caller: Option<&str>) -> Result<String, RunError> {
-        match self.0.admission.is_open() {
-            true => self.0.sessions.open(caller),
-            false => Err(draining()),
+        let (server, owner) = (&self.0.server, Claimant::new(caller));
+        if !server.scheduler.is_open() {
+            return Err(RunError::draining());
         }
+        self.expire_sessions();
+        server.sessions.open(owner, &server.budget)
     }
 
-    /// Also cancels the session's run, if one is under way.
+    /// Closes a session, and cancels its run if one is under way. Otherwise its interpreter exits
+    /// as it does after a script. The outcome says what that printed and wrote, if anything.
+    pub async fn end_session(
+        &self,
+        id: &str,
+        caller: Option<&str>,
+    ) -> Result<Option<Outcome>, RunError> {
+        Ok(self.close_held(id, caller)?.await.map(|ending| ending.value))
+    }
+
+    /// As [`Self::end_session`], without waiting for the interpreter.
     pub fn close_session(&self, id: &str, caller: Option<&str>) -> Result<(), RunError> {
-        self.0.sessions.find(id, caller).map(|session| self.0.sessions.close(&session))
+        self.close_held(id, caller).map(drop)
+    }
+
+    pub(crate) fn close_held(
+        &self,
+        id: &str,
+        caller: Option<&str>,
+    ) -> Result<impl Future<Output = Option<Held<Outcome>>> + use<>, RunError> {
+        Ok(self.close(self.0.server.sessions.find(id, &Claimant::new(caller))?))
     }
 
     /// The policies that a run would get now.
     pub fn policies(&self) -> Arc<PolicySet> {
-        self.0.checker.policies()
+        self.0.server.profile().rulebook.policies.clone()
     }
 
     /// Puts policies in force. Runs under way keep the set that they began with.
     pub fn set_policies(&self, set: Arc<PolicySet>) {
         set.replenish();
-        self.0.checker.set_policies(set);
+        let profile = self.0.server.profile();
+        let rulebook = profile.rulebook.with_policies(set);
+        self.0.server.set_profile(Profile { rulebook, ..Profile::clone(&profile) });
     }
 
     /// Reads the policies again in the background, as SIGHUP makes the binary do.
@@ -119,7 +149,7 @@ impl Runner {
 
     /// The configuration that it started with.
     pub fn config(&self) -> &Config {
-        &self.0.checker.config
+        &self.0.server.config
     }
 
     /// The CPython that workers run.
@@ -132,63 +162,92 @@ impl Runner {
         self.0.pool.confinement()
     }
 
-    /// Whether a run could be served now.
+    /// Whether a run could be served now. With an audit log, it blocks.
     pub fn ready(&self) -> bool {
-        self.0.admission.is_open() && self.0.pool.is_ready() && self.0.audit.is_writable()
+        let server = &self.0.server;
+        server.scheduler.is_open() && self.0.pool.is_ready() && server.audit.is_writable()
     }
 
-    /// Refuses new runs, waits for those under way, and then ends every process.
+    /// Refuses new runs, waits for those under way, ends the sessions, and then every process.
     pub async fn drain(&self) {
-        let shared = &self.0;
-        shared.admission.close();
-        shared.work.close();
-        shared.work.wait().await;
-        shared.background.token().cancel();
-        shared.sessions.close_all();
-        tokio::join!(shared.pool.stop(), shared.checker.shutdown());
+        let server = &self.0.server;
+        server.scheduler.close();
+        server.work.close();
+        server.work.wait().await;
+        join_all(server.sessions.all().into_iter().map(|it| async { drop(self.close(it).await) }))
+            .await;
+        server.work.wait().await;
+        self.0.background.token().cancel();
+        let profile = server.profile();
+        tokio::join!(self.0.pool.stop(), profile.rulebook.configured.shutdown());
+    }
+
+    pub(crate) fn budget(&self) -> &Budget {
+        &self.0.server.budget
     }
 
     async fn assemble(config: Config, demand: Demand) -> Result<Self> {
         config.validate()?;
+        let config = Arc::new(config);
         // The interpreter starts while the policies load.
-        let (pool, checker) =
-            tokio::try_join!(Pool::start(&config, demand), Checker::start(config.clone()))?;
-        Ok(Self(Arc::new(Shared {
-            checker,
+        let (pool, rulebook) =
+            tokio::try_join!(Pool::start(&config, demand), Rulebook::start(config.clone()))?;
+        let profile =
+            Profile { rulebook, pool: pool.clone(), limits: config.limits.clone().into() };
+        Ok(Self(Arc::new(Inner {
+            server: Server::new(config, profile, demand == Demand::Steady)?,
             pool,
-            audit: AuditLog::open(&config)?,
-            admission: Admission::new(&config.limits),
-            sessions: Sessions::new(&config.limits),
-            demand,
-            work: TaskTracker::new(),
             hangup: Arc::default(),
             background: CancellationToken::new().drop_guard(),
+            runtime: Handle::current(),
         })))
+    }
+
+    /// The ending goes on whether or not the future is awaited.
+    fn close(&self, session: Arc<Session>) -> impl Future<Output = Option<Held<Outcome>>> + use<> {
+        self.0.server.sessions.close(&session);
+        let inner = self.0.clone();
+        let ending = async move {
+            let (server, mut state) = (&inner.server, session.state().await);
+            let Held { value: mut outcome, hold } =
+                end_session(server, &session.owner, &mut state, None).await?;
+            let text_chars = server.profile().limits.text_chars;
+            let bytes = Some(outcome.bytes()).filter(|bytes| *bytes > 0)?;
+            let word = move || {
+                outcome.text = outcome.worded(text_chars);
+                Held { value: outcome, hold }
+            };
+            Some(offload::if_large(bytes, word).await)
+        };
+        let ending = self.0.server.work.spawn_on(ending, &self.0.runtime);
+        async { offload::joined(ending.await).await }
+    }
+
+    fn expire_sessions(&self) {
+        self.0.server.sessions.expired().into_iter().for_each(|idle| drop(self.close(idle)));
     }
 
     /// Holds the runner only weakly, so that dropping it ends this too.
     fn upkeep(&self) -> impl Future<Output = ()> + use<> {
-        let weak: Weak<Shared> = Arc::downgrade(&self.0);
+        let weak: Weak<Inner> = Arc::downgrade(&self.0);
         let (pool, guarded) = (self.0.pool.clone(), self.0.pool.clone());
-        let (sessions, period) = (weak.clone(), self.0.sessions.sweep_period());
+        let (sessions, period) = (weak.clone(), self.0.server.sessions.sweep_period());
         let idle = weak.clone();
         let release = crate::memory::release_when_idle(move || {
-            let shared = idle.upgrade()?;
-            shared.work.is_empty().then(|| shared.admission.arrivals())
+            let server = &idle.upgrade()?.server;
+            server.work.is_empty().then(|| server.scheduler.arrivals())
         });
         let reloads = crate::reload::watch(
             self.config().clone(),
             self.policies(),
             move |config| guarded.mounts().protect_configured(config),
-            move |set| {
-                weak.upgrade().into_iter().for_each(|shared| Self(shared).set_policies(set.clone()))
-            },
+            move |set| weak.upgrade().into_iter().for_each(|it| Self(it).set_policies(set.clone())),
             self.0.hangup.clone(),
         );
         let expiry = async move {
             loop {
                 tokio::time::sleep(period).await;
-                sessions.upgrade().inspect(|shared| shared.sessions.expire());
+                sessions.upgrade().map(Self).inspect(Self::expire_sessions);
             }
         };
         async move {

@@ -5,28 +5,37 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::sync::OwnedMutexGuard;
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::approval::Transcript;
 use super::request::RunError;
-use crate::analysis::History;
+use crate::analysis::{History, Program, working_bytes};
+use crate::capacity::{Budget, Claimant, Hold, Shares};
 use crate::config::Limits;
+use crate::offload;
 use crate::policy::CallHistory;
 use crate::worker::Lease;
 
 /// The open sessions.
 pub struct Sessions {
-    open: Mutex<HashMap<String, Arc<Session>>>,
+    open: Mutex<Open>,
     most: usize,
     idle: Duration,
 }
 
-/// One session.
+#[derive(Default)]
+struct Open {
+    by_id: HashMap<String, Arc<Session>>,
+    shares: Shares,
+}
+
 pub struct Session {
     pub id: String,
+    pub owner: Claimant,
     /// Also ends the call under way.
     pub closed: CancellationToken,
-    caller: Option<String>,
     state: Arc<tokio::sync::Mutex<State>>,
 }
 
@@ -34,11 +43,17 @@ pub struct Session {
 pub struct State {
     /// Absent before the first call, and during each.
     pub worker: Option<Lease>,
-    pub history: Arc<History>,
     pub calls: CallHistory,
+    pub transcript: Transcript,
     /// The calls that reached the worker.
     pub runs: usize,
     pub last_used: Instant,
+    history: Arc<History>,
+    /// The history with the last call added, which is worked out while nobody waits for it.
+    next_history: Option<JoinHandle<Arc<History>>>,
+    budget: Budget,
+    owner: Claimant,
+    hold: Hold,
 }
 
 impl Sessions {
@@ -47,40 +62,42 @@ impl Sessions {
         Self { open: Mutex::default(), most: limits.sessions, idle }
     }
 
-    pub fn open(&self, caller: Option<&str>) -> Result<String, RunError> {
+    pub fn open(&self, owner: Claimant, budget: &Budget) -> Result<String, RunError> {
         let id = crate::random::id().map_err(|error| RunError::Unavailable(error.to_string()))?;
-        self.expire();
         let mut open = self.lock();
-        if open.len() >= self.most {
-            let message = format!("busy: all {} sessions (limits.sessions) are open", self.most);
-            return Err(RunError::Busy(message));
+        if !open.shares.admits(&owner, 1, self.most) {
+            return Err(RunError::Busy(format!(
+                "busy: all {} sessions (limits.sessions), or this caller's share of them, are open",
+                self.most
+            )));
         }
+        open.shares.add(&owner, 1);
         let state = State {
             worker: None,
-            history: Arc::default(),
             calls: CallHistory::default(),
+            transcript: Transcript::default(),
             runs: 0,
             last_used: Instant::now(),
+            history: Arc::default(),
+            next_history: None,
+            budget: budget.clone(),
+            owner: owner.clone(),
+            hold: budget.hold(&owner),
         };
-        let session = Session {
-            id: id.clone(),
-            closed: CancellationToken::new(),
-            caller: caller.map(Into::into),
-            state: Arc::new(state.into()),
-        };
-        open.insert(id.clone(), Arc::new(session));
+        let (closed, state) = (CancellationToken::new(), Arc::new(state.into()));
+        open.by_id.insert(id.clone(), Arc::new(Session { id: id.clone(), owner, closed, state }));
         Ok(id)
     }
 
     /// Another caller's session looks like one that does not exist.
-    pub fn find(&self, id: &str, caller: Option<&str>) -> Result<Arc<Session>, RunError> {
-        let found = self.lock().get(id).filter(|found| found.caller.as_deref() == caller).cloned();
+    pub fn find(&self, id: &str, caller: &Claimant) -> Result<Arc<Session>, RunError> {
+        let found = self.lock().by_id.get(id).filter(|found| found.owner == *caller).cloned();
         found.filter(|session| !self.has_expired(session)).ok_or_else(|| self.unknown(id))
     }
 
     /// Waits for the session's earlier calls.
     pub async fn turn(&self, session: &Session) -> Result<OwnedMutexGuard<State>, RunError> {
-        let state = session.state.clone().lock_owned().await;
+        let state = session.state().await;
         // A call whose future was dropped has taken the worker with it.
         if state.runs > 0 && state.worker.is_none() {
             self.close(session);
@@ -91,23 +108,27 @@ impl Sessions {
         }
     }
 
+    /// Takes no more calls, and cancels the one under way. The worker is still to be ended.
     pub fn close(&self, session: &Session) {
-        self.lock().remove(&session.id);
+        let mut open = self.lock();
+        if open.by_id.remove(&session.id).is_some() {
+            open.shares.remove(&session.owner, 1);
+        }
         session.closed.cancel();
     }
 
-    pub fn close_all(&self) {
-        self.lock().drain().for_each(|(_, session)| session.closed.cancel());
+    pub fn all(&self) -> Vec<Arc<Session>> {
+        self.lock().by_id.values().cloned().collect()
     }
 
-    /// How often to [`expire`](Self::expire).
+    /// Those that have been idle too long.
+    pub fn expired(&self) -> Vec<Arc<Session>> {
+        self.lock().by_id.values().filter(|session| self.has_expired(session)).cloned().collect()
+    }
+
+    /// How often to look for those.
     pub fn sweep_period(&self) -> Duration {
         (self.idle / 4).max(Duration::from_millis(50))
-    }
-
-    /// Closes the sessions that have been idle too long.
-    pub fn expire(&self) {
-        self.lock().retain(|_, session| !self.has_expired(session));
     }
 
     fn has_expired(&self, session: &Session) -> bool {
@@ -123,7 +144,61 @@ impl Sessions {
         ))
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<Session>>> {
+    fn lock(&self) -> MutexGuard<'_, Open> {
         self.open.lock().expect("not poisoned")
+    }
+}
+
+impl Session {
+    /// Waits for the calls before, even if the session is closed.
+    pub async fn state(&self) -> OwnedMutexGuard<State> {
+        self.state.clone().lock_owned().await
+    }
+
+    /// The calls that have its state or wait for it. Each holds a reference to that.
+    pub fn calls_waiting(&self) -> usize {
+        Arc::strong_count(&self.state) - 1
+    }
+}
+
+impl State {
+    /// What the earlier calls mean for the analysis of the next. Safe to cancel.
+    pub async fn history(&mut self) -> Arc<History> {
+        if let Some(next) = &mut self.next_history {
+            let next = next.await;
+            self.next_history = None;
+            self.history = offload::joined(next).await;
+        }
+        self.history.clone()
+    }
+
+    /// Adds a call that has run.
+    pub fn add_to_history(&mut self, program: Arc<Program>, is_finished: bool) {
+        let mut history = std::mem::take(&mut self.history);
+        let (budget, owner) = (self.budget.clone(), self.owner.clone());
+        self.next_history = Some(tokio::spawn(async move {
+            let bytes = working_bytes(program.source.len()) + history.working_bytes();
+            let working = budget.for_work(&owner, bytes).await;
+            let record = move || {
+                let (changed, _working) = (Arc::make_mut(&mut history), working);
+                changed.record(&program);
+                if is_finished {
+                    changed.finished();
+                }
+                history
+            };
+            offload::run(record).await
+        }));
+    }
+
+    /// Whether the runner has the memory for what the session keeps between calls. The arguments
+    /// of earlier calls are given up first, after which an approver that asks for them denies.
+    pub fn fits_in_memory(&mut self) -> bool {
+        let code = self.transcript.bytes() + self.history.bytes();
+        let mut fits = |calls: &CallHistory| self.hold.try_resize(code + calls.bytes());
+        fits(&self.calls) || {
+            self.calls.forget_arguments();
+            fits(&self.calls)
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! JSON that crosses the runner as text, so that large integers, `2.0` and key order survive.
 
 mod scan;
+mod size;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 pub use scan::{Kind, Token, tokens};
+pub use size::{escaped_len, prefix_within, suffix_within};
 
 /// The deepest nesting of a value from the code. Common JSON readers stop at 128.
 pub const MAX_DEPTH: usize = 100;
@@ -151,6 +153,12 @@ impl From<&RawValue> for Json {
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(Self::from(&*Box::<RawValue>::deserialize(deserializer)?))
+    }
+}
+
+impl AsRef<[u8]> for Json {
+    fn as_ref(&self) -> &[u8] {
+        self.as_str().as_bytes()
     }
 }
 

@@ -26,7 +26,7 @@ impl Host for Questions {
 }
 
 fn elicitation(request: &ApprovalRequest) -> ElicitRequest {
-    let ApprovalRequest { reason, code, tool, arguments } = request;
+    let ApprovalRequest { reason, code, tool, arguments, .. } = request;
     let message = match tool {
         Some(tool) => {
             let arguments = arguments.as_ref().map_or("{}", |json| json.as_str());

@@ -6,7 +6,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ElicitRequest, ErrorCode, Implementation,
-    InitializeResult, JsonObject, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
+    InitializeResult, JsonObject, ListToolsResult, PaginatedRequestParams,
+    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ServerCapabilities,
     ServerRequest, Tool,
 };
 use rmcp::service::{PeerRequestOptions, RequestContext};
@@ -17,9 +18,12 @@ use tokio_util::sync::CancellationToken;
 use super::approval::{Question, is_yes};
 use super::http::Exchange;
 use super::parked::ParkedRuns;
-use super::result;
+use super::result::{self, Destination, Room};
 use super::run::{Call, Finished, NEW_SESSION, Run};
-use crate::{RunError, Runner};
+use super::shelf::Shelf;
+use super::summary::output_schema;
+use crate::capacity::{Claimant, Held};
+use crate::{RunError, Runner, offload};
 
 const TOOL: &str = "execute_code";
 /// Nothing was run, and the same call may succeed later or on another replica.
@@ -31,6 +35,7 @@ type Context = RequestContext<RoleServer>;
 pub struct Handler {
     runner: Runner,
     parked: ParkedRuns,
+    shelf: Shelf,
     /// Cancelled once no answer can come from the client any more.
     unreachable: CancellationToken,
 }
@@ -38,7 +43,8 @@ pub struct Handler {
 impl Handler {
     pub fn new(runner: Runner) -> Self {
         let parked = ParkedRuns::new(&runner.config().limits);
-        Self { runner, parked, unreachable: CancellationToken::new() }
+        let shelf = Shelf::new(&runner.config().limits);
+        Self { runner, parked, shelf, unreachable: CancellationToken::new() }
     }
 
     /// Makes no the answer to every approval, open or still to come.
@@ -65,7 +71,7 @@ impl Handler {
         // Many clients never show a server's instructions to the model.
         let description = format!("{}\n\n{}", described.description, described.instructions);
         let mut tool = Tool::new(TOOL, description, object(input));
-        tool.output_schema = Some(object(result::output_schema()));
+        tool.output_schema = Some(object(output_schema()));
         Ok(tool)
     }
 
@@ -95,7 +101,23 @@ impl Handler {
             }
         };
         let ended = ended.map_err(|_| ErrorData::internal_error("the run's task failed", None))?;
-        respond(ended, unasked, exchange)
+        let Finished { outcome: Held { value: outcome, hold }, session } = match ended {
+            Ok(finished) => finished,
+            Err(error) => return refuse(error, exchange),
+        };
+        let destination = Destination {
+            room: if exchange.is_some() { Room::HTTP } else { Room::STDIO },
+            text_chars: self.runner.config().limits.text_chars,
+            shelf: self.shelf.clone(),
+            caller: caller(context),
+        };
+        let bytes = outcome.bytes();
+        let pack = move || (result::of(outcome, session, &destination), hold).0;
+        let mut result = offload::if_large(bytes, pack).await;
+        let why = "Approval was needed, but this client cannot ask a person (it offers no \
+                   elicitation), so the answer was no.";
+        result.content.extend(unasked.then(|| rmcp::model::ContentBlock::text(why)));
+        Ok(result.into())
     }
 
     /// Asks by a request to the client, as revisions with `initialize` do.
@@ -140,31 +162,22 @@ async fn cancelled(context: &Context) {
     }
 }
 
-fn respond(
-    ended: Result<Finished, RunError>,
-    unasked: bool,
-    exchange: Option<&Exchange>,
-) -> Result<CallToolResponse, ErrorData> {
+fn caller(context: &Context) -> Claimant {
+    Claimant::new(Exchange::of(context).map(Exchange::caller))
+}
+
+fn refuse(error: RunError, exchange: Option<&Exchange>) -> Result<CallToolResponse, ErrorData> {
     let try_again = |reason: &str, message: String| {
         exchange.inspect(|exchange| exchange.turn_away());
         Err(ErrorData::new(TRY_AGAIN, message, Some(json!({"reason": reason}))))
     };
-    let result = match ended {
-        Ok(finished) => {
-            let mut result = result::of(finished);
-            let why = "Approval was needed, but this client cannot ask a person (it offers no \
-                       elicitation), so the answer was no.";
-            result.content.extend(unasked.then(|| rmcp::model::ContentBlock::text(why)));
-            result
+    let result = match error {
+        RunError::Busy(message) => return try_again("busy", message),
+        RunError::Unavailable(message) => return try_again("unavailable", message),
+        RunError::UnknownSession(message) => {
+            result::refusal(format!("{message}. Pass session=\"{NEW_SESSION}\" to open another."))
         }
-        Err(error @ RunError::Busy(_)) => return try_again("busy", error.to_string()),
-        Err(error @ RunError::Unavailable(_)) => {
-            return try_again("unavailable", error.to_string());
-        }
-        Err(error @ RunError::UnknownSession(_)) => {
-            result::refusal(format!("{error}. Pass session=\"{NEW_SESSION}\" to open another."))
-        }
-        Err(error @ RunError::Invalid(_)) => result::refusal(error.to_string()),
+        RunError::Invalid(message) => result::refusal(message),
     };
     Ok(result.into())
 }
@@ -175,7 +188,9 @@ fn object(schema: Value) -> Arc<JsonObject> {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> InitializeResult {
-        let mut info = InitializeResult::new(ServerCapabilities::builder().enable_tools().build());
+        let mut info = InitializeResult::new(
+            ServerCapabilities::builder().enable_resources().enable_tools().build(),
+        );
         info.server_info = Implementation::new("codeward", env!("CARGO_PKG_VERSION"));
         info.with_instructions(format!(
             "{TOOL} runs Python in a sandbox. Its description lists the tools that the code can \
@@ -188,9 +203,27 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         _: Context,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tool =
-            self.tool().map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+        let handler = self.clone();
+        let tool = offload::run(move || handler.tool()).await;
+        let tool = tool.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
         Ok(ListToolsResult::with_all_items(vec![tool]))
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        context: Context,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let caller = caller(&context);
+        let item = self.shelf.find(&request.uri, &caller).ok_or_else(|| {
+            let message = "no such file is kept here: it has expired, has given way to newer \
+                           ones, or is on another replica";
+            ErrorData::resource_not_found(message, None)
+        })?;
+        let mut hold = self.runner.budget().hold(&caller);
+        hold.resize(4 * item.data.len()).await;
+        let contents = offload::if_large(item.data.len(), move || result::contents(&item)).await;
+        Ok(ReadResourceResult::new(vec![contents]).into())
     }
 
     async fn call_tool(

@@ -6,9 +6,7 @@ pub mod http;
 mod parked;
 mod result;
 mod run;
+mod shelf;
 pub mod stdio;
+mod summary;
 mod verbatim;
-
-fn random_id() -> String {
-    crate::random::id().expect("the system provides random numbers")
-}

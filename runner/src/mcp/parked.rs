@@ -11,7 +11,6 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::approval::{Question, is_yes};
-use super::random_id;
 use super::run::{Call, Run};
 use crate::config::Limits;
 
@@ -53,7 +52,7 @@ impl ParkedRuns {
 
     /// Keeps the run, and returns what puts its question to the client.
     pub fn park(&self, run: Run, Question { request, answer }: Question) -> InputRequiredResult {
-        let state = random_id();
+        let state = crate::random::sure_id();
         let requests = InputRequests::from([(KEY.into(), InputRequest::Elicitation(request))]);
         let (runs, expiring) = (self.clone(), state.clone());
         let _expiry = AbortOnDropHandle::new(tokio::spawn(async move {

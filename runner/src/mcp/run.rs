@@ -1,14 +1,13 @@
 //! One call of `execute_code`. It is a task of its own, since it can outlive the request that
 //! began it while a person decides.
 
-use std::sync::Arc;
-
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::approval::{Question, Questions};
+use crate::capacity::Held;
 use crate::outcome::Outcome;
 use crate::{Request, RunError, Runner};
 
@@ -27,7 +26,7 @@ pub struct Call {
 }
 
 pub struct Finished {
-    pub outcome: Outcome,
+    pub outcome: Held<Outcome>,
     /// The session, if it is still open.
     pub session: Option<String>,
 }
@@ -66,19 +65,20 @@ async fn execute(
     let request = Request {
         code,
         session: session.clone(),
+        end_session: end_session == Some(true),
         caller: caller.clone(),
         cancel: cancel.clone(),
         ..Request::default()
     };
-    let ended = runner.execute(request, Arc::new(host)).await;
+    let ended = runner.execute_held(request, &host).await;
     let close = match &ended {
         // The caller will never learn the id of a session that such a call opened.
         Err(_) => opens,
         Ok(_) if opens && cancel.is_cancelled() => true,
-        Ok(outcome) => outcome.session_lost || end_session == Some(true),
+        Ok(outcome) => outcome.value.session_lost || end_session == Some(true),
     };
     if let Some(id) = session.take_if(|_| close) {
-        // A lost session is closed already.
+        // One that was lost or ended is closed already.
         let _ = runner.close_session(&id, caller.as_deref());
     }
     Ok(Finished { outcome: ended?, session })

@@ -4,8 +4,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use futures_util::future::BoxFuture;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientRequest, ErrorCode, GetExtensions, ServerJsonRpcMessage,
+    CallToolResult, ClientJsonRpcMessage, ClientRequest, ContentBlock, ErrorCode, GetExtensions,
+    ServerJsonRpcMessage, ServerResult,
 };
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::Transport;
@@ -18,10 +20,11 @@ use tokio_util::task::TaskTracker;
 
 use super::handler::Handler;
 use super::verbatim;
+use crate::capacity::{Budget, Claimant};
 use crate::rpc::message::{INVALID_REQUEST, Incoming, Lines};
-use crate::rpc::outbox::Outbox;
+use crate::rpc::outbox::{Outbox, line};
 use crate::rpc::stdio;
-use crate::{Json, Runner};
+use crate::{Json, Runner, offload};
 
 const LINE_BYTES: usize = 16 << 20;
 
@@ -34,6 +37,8 @@ pub async fn serve(runner: Runner, stop: impl Future<Output = ()>) -> Result<()>
         input: Some(stdio::input()?),
         lines: Lines::new(LINE_BYTES),
         outbox: outbox.clone(),
+        budget: runner.budget().clone(),
+        decoding: None,
         handler: handler.clone(),
         calls: TaskTracker::new(),
         drained: drained.clone(),
@@ -69,6 +74,9 @@ struct Streams {
     input: Option<Box<dyn AsyncRead + Send + Unpin>>,
     lines: Lines,
     outbox: Arc<Outbox>,
+    budget: Budget,
+    /// The line that is being decoded. The library may cancel a `receive` at any point.
+    decoding: Option<BoxFuture<'static, Option<ClientJsonRpcMessage>>>,
     handler: Handler,
     calls: TaskTracker,
     drained: CancellationToken,
@@ -84,38 +92,45 @@ struct RawRequest<'a> {
     params: Option<Json>,
 }
 
-impl Streams {
-    /// Nothing for a line that is no message, which is answered here if it can be.
-    fn decode(&self, line: Incoming) -> Option<ClientJsonRpcMessage> {
-        let (id, code, message) = match line {
-            Incoming::Request { id, method, params } => {
-                match Json::of(&RawRequest { jsonrpc: "2.0", id: &id, method, params }).to() {
-                    Ok(message) => return Some(message),
-                    Err(error) => (Some(id?), INVALID_REQUEST, format!("not MCP: {error}")),
-                }
+/// Nothing for a line that is no message, which is answered here if it can be.
+fn decode(outbox: &Outbox, line: Incoming) -> Option<ClientJsonRpcMessage> {
+    let (id, code, message) = match line {
+        Incoming::Request { id, method, params } => {
+            match Json::of(&RawRequest { jsonrpc: "2.0", id: &id, method, params }).to() {
+                Ok(message) => return Some(message),
+                Err(error) => (Some(id?), INVALID_REQUEST, format!("not MCP: {error}")),
             }
-            // All that this server asks for is approval, and an unreadable answer is no.
-            Incoming::Answer { id, answer } => {
-                let result = answer.ok().and_then(|result| result.to().ok());
-                let result = result.unwrap_or_else(|| json!({"action": "cancel"}));
-                let message = json!({"jsonrpc": "2.0", "id": id, "result": result});
-                return serde_json::from_value(message).ok();
-            }
-            Incoming::Invalid { id, code, message } => (id, code, message),
-        };
-        let error = ErrorData::new(ErrorCode(code), message, None);
-        self.outbox.send(&ServerJsonRpcMessage::error(error, id.and_then(|id| id.to().ok())));
-        None
-    }
+        }
+        // All that this server asks for is approval, and an unreadable answer is no.
+        Incoming::Answer { id, answer } => {
+            let result = answer.ok().and_then(|result| result.to().ok());
+            let result = result.unwrap_or_else(|| json!({"action": "cancel"}));
+            let message = json!({"jsonrpc": "2.0", "id": id, "result": result});
+            return serde_json::from_value(message).ok();
+        }
+        Incoming::Invalid { id, code, message } => (id, code, message),
+    };
+    let error = ErrorData::new(ErrorCode(code), message, None);
+    outbox.send(&ServerJsonRpcMessage::error(error, id.and_then(|id| id.to().ok())));
+    None
+}
 
+impl Streams {
     async fn next(&mut self) -> Option<ClientJsonRpcMessage> {
         loop {
             self.outbox.not_flooded().await;
-            if let Some(line) = self.lines.next() {
-                match self.decode(line) {
-                    Some(message) => return Some(message),
-                    None => continue,
+            if let Some(decoding) = &mut self.decoding {
+                let message = decoding.await;
+                self.decoding = None;
+                if message.is_some() {
+                    return message;
                 }
+            }
+            if let Some(line) = self.lines.next() {
+                let (size, outbox) = (line.size(), self.outbox.clone());
+                let decoding = offload::if_large(size, move || decode(&outbox, line.parse()));
+                self.decoding = Some(Box::pin(decoding));
+                continue;
             }
             let reading = self.input.as_mut()?.read_buf(self.lines.buffer());
             if !matches!(self.drained.run_until_cancelled(reading).await?, Ok(1..)) {
@@ -133,10 +148,14 @@ impl Transport<RoleServer> for Streams {
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = Result<(), Infallible>> + Send + 'static {
-        let packed = Json::of(&message);
-        let unpacked = verbatim::unpack(packed.as_str().as_bytes());
-        self.outbox.send(&unpacked.and_then(|text| Json::parse(&text).ok()).unwrap_or(packed));
-        std::future::ready(Ok(()))
+        let (outbox, hold) = (self.outbox.clone(), self.budget.hold(&Claimant::default()));
+        let bytes = content_bytes(&message);
+        let send = move || {
+            let packed = line(&message);
+            outbox.send_line(hold.insist(verbatim::unpack(&packed).unwrap_or(packed)));
+            Ok(())
+        };
+        offload::if_large(bytes, send)
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
@@ -156,5 +175,18 @@ impl Transport<RoleServer> for Streams {
 
     async fn close(&mut self) -> Result<(), Infallible> {
         Ok(())
+    }
+}
+
+/// About how large a message is. Only a result that is one text is known to be small.
+fn content_bytes(message: &ServerJsonRpcMessage) -> usize {
+    let ServerJsonRpcMessage::Response(response) = message else { return usize::MAX };
+    match &response.result {
+        ServerResult::CallToolResult(CallToolResult { content, .. }) if content.len() <= 2 => {
+            let bytes =
+                |block: &ContentBlock| block.as_text().map_or(1 << 20, |it| 8 * it.text.len());
+            content.iter().map(bytes).sum()
+        }
+        _ => usize::MAX,
     }
 }

@@ -10,7 +10,7 @@ use crate::json::Json;
 use crate::tools::configured::exact;
 
 /// Random, and never sent, so that code cannot print it.
-static MARK: LazyLock<String> = LazyLock::new(super::random_id);
+static MARK: LazyLock<String> = LazyLock::new(crate::random::sure_id);
 
 pub fn pack(json: &Json) -> Value {
     exact::to_value(json)

@@ -18,7 +18,8 @@ pub(super) enum Fault {
     #[error("gave a bad answer: {0}")]
     BadAnswer(String),
     #[error(
-        "asked for earlier calls whose arguments, past {} MiB in all, were not kept",
+        "asked for earlier calls whose arguments were not kept: there were over {} MiB, or the \
+         runner was short of memory",
         super::history::KEPT_BYTES >> 20
     )]
     Forgotten,

@@ -68,6 +68,20 @@ impl CallHistory {
         });
     }
 
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        let log = self.lock();
+        log.kept_bytes + log.entries.len() * 2 * size_of::<Entry>()
+    }
+
+    /// Frees all arguments. An approver that asks for them then faults.
+    pub fn forget_arguments(&mut self) {
+        self.change(|log| {
+            log.entries.iter_mut().for_each(|entry| entry.arguments = None);
+            log.kept_bytes = 0;
+        });
+    }
+
     /// The number of calls of one tool, or of all.
     pub fn count(&self, tool: Option<&str>) -> usize {
         let log = self.lock();

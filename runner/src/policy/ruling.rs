@@ -90,6 +90,12 @@ impl Ruling {
         all.iter().filter(|finding| finding.enforced)
     }
 
+    /// What a yes would be a yes to: the rules that ask, and the tools that they cover.
+    pub fn scope(&self) -> Vec<String> {
+        let rules = self.questions.iter().map(|asks| format!("{} {}", asks.policy, asks.rule));
+        rules.chain(self.interests.iter().flat_map(|by| by.covers.clone())).collect()
+    }
+
     /// Whether any approver wants to see the calls of `tool`.
     pub fn watches(&self, tool: &str) -> bool {
         self.interests.iter().any(|by| holds(&by.watches, tool))

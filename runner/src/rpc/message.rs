@@ -1,6 +1,6 @@
 //! Bytes from the client to JSON-RPC messages. Whatever comes, the next line is read afresh.
 
-use bytes::{Buf, BytesMut};
+use bytes::{Bytes, BytesMut};
 use serde::Deserializer;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -54,8 +54,8 @@ impl Lines {
         self.buffer.extend_from_slice(b"\n");
     }
 
-    /// The next message that is all there.
-    pub fn next(&mut self) -> Option<Incoming> {
+    /// The next line that is all there, or is already too long.
+    pub fn next(&mut self) -> Option<Line> {
         loop {
             let end =
                 memchr::memchr(b'\n', &self.buffer[self.searched..]).map(|at| self.searched + at);
@@ -64,20 +64,36 @@ impl Lines {
                 self.searched = length;
                 return None;
             }
-            let line = &self.buffer[..length];
-            let message =
-                match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii() {
-                    _ if self.skipping => None,
-                    line if length > self.limit => Some(too_long(line, self.limit)),
-                    [] => None,
-                    line => Some(parse(line)),
-                };
-            self.buffer.advance(length + usize::from(end.is_some()));
+            let bytes = self.buffer.split_to(length + usize::from(end.is_some())).freeze();
+            let line = Line { bytes, limit: (length > self.limit).then_some(self.limit) };
+            let is_wanted = !self.skipping && (line.limit.is_some() || !line.content().is_empty());
             (self.searched, self.skipping) = (0, end.is_none());
-            if message.is_some() || end.is_none() {
-                return message;
+            if is_wanted || end.is_none() {
+                return is_wanted.then_some(line);
             }
         }
+    }
+}
+
+/// A line that has not been parsed.
+pub struct Line {
+    bytes: Bytes,
+    /// The limit that it is past.
+    limit: Option<usize>,
+}
+
+impl Line {
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Takes as long as the line is large.
+    pub fn parse(self) -> Incoming {
+        self.limit.map_or_else(|| parse(self.content()), |limit| too_long(self.content(), limit))
+    }
+
+    fn content(&self) -> &[u8] {
+        self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes).trim_ascii()
     }
 }
 
@@ -220,7 +236,7 @@ mod tests {
         let (mut lines, mut messages) = (Lines::new(80), Vec::new());
         for part in input.chunks(chunk).chain([&b"\n"[..]]) {
             lines.buffer().extend_from_slice(part);
-            messages.extend(std::iter::from_fn(|| lines.next()));
+            messages.extend(std::iter::from_fn(|| lines.next()).map(Line::parse));
         }
         messages
     }

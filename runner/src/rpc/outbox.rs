@@ -6,17 +6,18 @@ use std::pin::{Pin, pin};
 use std::sync::{Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker, ready};
 
-use bytes::{Buf, BufMut, BytesMut};
 use serde::Serialize;
 use tokio::io::AsyncWrite;
 use tokio::sync::Notify;
+
+use crate::queue::ByteQueue;
 
 /// With this much unread, streamed output waits.
 const BEHIND_BYTES: usize = 1 << 20;
 /// With this much unread, no request is read and no run started.
 const FLOODED_BYTES: usize = 64 << 20;
 
-/// See the module.
+/// The way out to one client.
 pub struct Outbox {
     state: Mutex<State>,
     stuck: Notify,
@@ -25,21 +26,44 @@ pub struct Outbox {
 
 struct State {
     writer: Box<dyn AsyncWrite + Send + Unpin>,
-    unsent: BytesMut,
+    unsent: ByteQueue,
     /// [`Outbox::deliver`] has the writer's attention until all is sent.
     delivering: bool,
+    /// The client has gone, so lines are dropped.
+    is_broken: bool,
+}
+
+/// A message with its newline. Takes as long as the message is large.
+pub fn line(message: &impl Serialize) -> Vec<u8> {
+    let mut line = Vec::with_capacity(512);
+    serde_json::to_writer(&mut line, message).expect("messages are JSON");
+    line.push(b'\n');
+    line
 }
 
 impl Outbox {
     pub fn new(writer: Box<dyn AsyncWrite + Send + Unpin>) -> Self {
-        let state = Mutex::new(State { writer, unsent: BytesMut::new(), delivering: false });
+        let state = Mutex::new(State {
+            writer,
+            unsent: ByteQueue::default(),
+            delivering: false,
+            is_broken: false,
+        });
         Self { state, stuck: Notify::new(), progress: Notify::new() }
     }
 
+    /// For a message that is small.
     pub fn send(&self, message: &impl Serialize) {
+        self.send_line(line(message));
+    }
+
+    /// `line` is dropped once it has been written, or is small and has been copied.
+    pub fn send_line(&self, line: impl AsRef<[u8]> + Send + 'static) {
         let mut state = self.lock();
-        serde_json::to_writer((&mut state.unsent).writer(), message).expect("messages are JSON");
-        state.unsent.put_u8(b'\n');
+        if state.is_broken {
+            return;
+        }
+        state.unsent.push(line);
         if !state.delivering {
             let sent = state.poll_send(&mut Context::from_waker(Waker::noop()));
             if !matches!(sent, Poll::Ready(Ok(()))) {
@@ -56,7 +80,10 @@ impl Outbox {
             let sent = poll_fn(|context| {
                 let mut state = self.lock();
                 let sent = state.poll_send(context);
-                state.delivering = !matches!(sent, Poll::Ready(Ok(())));
+                state.delivering = sent.is_pending();
+                if matches!(sent, Poll::Ready(Err(_))) {
+                    (state.unsent, state.is_broken) = (ByteQueue::default(), true);
+                }
                 self.progress.notify_waiters();
                 sent
             });
@@ -95,14 +122,7 @@ impl Outbox {
 
 impl State {
     fn poll_send(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
-        while !self.unsent.is_empty() {
-            let written = ready!(Pin::new(&mut self.writer).poll_write(context, &self.unsent))?;
-            self.unsent.advance(written);
-        }
-        if self.unsent.try_reclaim(BEHIND_BYTES) {
-            // One large outcome should not keep its memory for ever.
-            self.unsent = BytesMut::new();
-        }
+        ready!(self.unsent.poll_write(&mut self.writer, context))?;
         Pin::new(&mut self.writer).poll_flush(context)
     }
 }

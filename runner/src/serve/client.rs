@@ -7,16 +7,19 @@ use futures_util::future::BoxFuture;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
+use crate::capacity::Hold;
 use crate::json::Json;
-use crate::rpc::outbox::Outbox;
+use crate::offload;
+use crate::rpc::outbox::{Outbox, line};
 use crate::{ApprovalRequest, Host, Stream};
 
 const VERSION: &str = "2.0";
 
 type Answer = Result<Json, String>;
 
-/// See the module.
+/// The requests that the runner has put to its client, and the way to send more.
 pub struct Client {
     pub outbox: Arc<Outbox>,
     asked: Mutex<Asked>,
@@ -60,13 +63,22 @@ impl Client {
         Self { outbox, asked: Mutex::default() }
     }
 
-    pub fn reply(&self, id: &Json, result: impl Serialize) {
-        self.outbox.send(&Response {
-            jsonrpc: VERSION,
-            id: Some(id),
-            result: Some(result),
-            error: None,
-        });
+    /// `result` has about `bytes`, and any memory that it holds is kept until it has been written.
+    pub async fn reply(
+        &self,
+        id: Json,
+        result: impl Serialize + Send + 'static,
+        bytes: usize,
+        hold: Option<Hold>,
+    ) {
+        let encode = move || {
+            line(&Response { jsonrpc: VERSION, id: Some(&id), result: Some(result), error: None })
+        };
+        let value = offload::if_large(bytes, encode).await;
+        match hold {
+            Some(hold) => self.outbox.send_line(hold.insist(value)),
+            None => self.outbox.send_line(value),
+        }
     }
 
     pub fn fail(&self, id: Option<&Json>, code: i32, message: &str) {
@@ -86,24 +98,46 @@ impl Client {
         *self.lock() = Asked { gone: true, ..Asked::default() };
     }
 
-    fn ask(
-        self: &Arc<Self>,
+    /// Sends a request of about `bytes`, and waits for its answer even after it is `withdrawn`.
+    async fn ask(
+        self: Arc<Self>,
+        run: Json,
         method: &'static str,
-        params: About<impl Serialize>,
-    ) -> BoxFuture<'static, Answer> {
-        let (sender, receiver) = oneshot::channel();
-        let mut asked = self.lock();
-        asked.last_id += 1;
-        let open = OpenRequest { client: self.clone(), id: asked.last_id };
-        if !asked.gone {
-            asked.open.insert(open.id, sender);
-            self.outbox.send(&Outgoing { jsonrpc: VERSION, id: Some(open.id), method, params });
+        (rest, bytes): (impl Serialize + Send + 'static, usize),
+        withdrawn: CancellationToken,
+    ) -> Answer {
+        let (sender, mut receiver) = oneshot::channel();
+        let id = {
+            let mut asked = self.lock();
+            asked.last_id += 1;
+            asked.last_id
+        };
+        let about = run.clone();
+        let encode = move || {
+            let params = About { run: &about, rest };
+            line(&Outgoing { jsonrpc: VERSION, id: Some(id), method, params })
+        };
+        let request = offload::if_large(bytes, encode).await;
+        if let asked @ Asked { gone: false, .. } = &mut *self.lock() {
+            asked.open.insert(id, sender);
+            self.outbox.send_line(request);
+        } else {
+            drop(sender);
         }
-        async move {
-            let _open = open;
-            receiver.await.unwrap_or_else(|_| Err("the client has gone".into()))
-        }
-        .boxed()
+        let mut open = OpenRequest { client: &self, run, id, is_withdrawn: false };
+        let answer = match withdrawn.run_until_cancelled(&mut receiver).await {
+            Some(answer) => answer,
+            None => {
+                open.withdraw();
+                receiver.await
+            }
+        };
+        answer.unwrap_or_else(|_| Err("the client has gone".into()))
+    }
+
+    fn notify(&self, run: &Json, method: &'static str, rest: serde_json::Value) {
+        let params = About { run, rest };
+        self.outbox.send(&Outgoing { jsonrpc: VERSION, id: None, method, params });
     }
 
     fn lock(&self) -> MutexGuard<'_, Asked> {
@@ -111,14 +145,26 @@ impl Client {
     }
 }
 
-/// Forgets a request when nobody waits for its answer.
-struct OpenRequest {
-    client: Arc<Client>,
+/// Withdraws and forgets a request when nobody waits for its answer.
+struct OpenRequest<'a> {
+    client: &'a Client,
+    run: Json,
     id: u64,
+    is_withdrawn: bool,
 }
 
-impl Drop for OpenRequest {
+impl OpenRequest<'_> {
+    fn withdraw(&mut self) {
+        let is_open = self.client.lock().open.contains_key(&self.id);
+        if is_open && !std::mem::replace(&mut self.is_withdrawn, true) {
+            self.client.notify(&self.run, "withdraw", serde_json::json!({"id": self.id}));
+        }
+    }
+}
+
+impl Drop for OpenRequest<'_> {
     fn drop(&mut self) {
+        self.withdraw();
         self.client.lock().open.remove(&self.id);
     }
 }
@@ -130,13 +176,20 @@ pub struct RunHost {
 }
 
 impl Host for RunHost {
-    fn call_tool(&self, name: &str, arguments: Json) -> BoxFuture<'static, Answer> {
+    fn start_tool(
+        &self,
+        name: &str,
+        arguments: Json,
+        withdrawn: CancellationToken,
+    ) -> BoxFuture<'static, Answer> {
         #[derive(Serialize)]
-        struct Call<'a> {
-            name: &'a str,
+        struct Call {
+            name: String,
             arguments: Json,
         }
-        self.client.ask("tool.call", About { run: &self.run, rest: Call { name, arguments } })
+        let bytes = arguments.as_str().len();
+        let call = (Call { name: name.into(), arguments }, bytes);
+        self.client.clone().ask(self.run.clone(), "tool.call", call, withdrawn).boxed()
     }
 
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'static, bool> {
@@ -144,19 +197,28 @@ impl Host for RunHost {
         struct Approval {
             approved: bool,
         }
-        let answer = self.client.ask("approval.request", About { run: &self.run, rest: request });
-        let is_yes = |answer: Json| {
-            answer.as_str().starts_with('{')
-                && answer.to().is_ok_and(|said: Approval| said.approved)
-        };
-        answer.map(move |answer| answer.is_ok_and(is_yes)).boxed()
+        let bytes =
+            request.code.len() + request.arguments.as_ref().map_or(0, |it| it.as_str().len());
+        let (client, run, never) =
+            (self.client.clone(), self.run.clone(), CancellationToken::new());
+        Box::pin(async move {
+            let answer = client.ask(run, "approval.request", (request, bytes), never).await;
+            let Ok(answer) = answer else { return false };
+            let is_yes = move || {
+                answer.as_str().starts_with('{')
+                    && answer.to().is_ok_and(|said: Approval| said.approved)
+            };
+            offload::run(is_yes).await
+        })
     }
 
     fn output(&self, stream: Stream, text: String) -> BoxFuture<'static, ()> {
-        let params =
-            About { run: &self.run, rest: serde_json::json!({"stream": stream, "text": text}) };
+        self.client.notify(
+            &self.run,
+            "output",
+            serde_json::json!({"stream": stream, "text": text}),
+        );
         let outbox = self.client.outbox.clone();
-        outbox.send(&Outgoing { jsonrpc: VERSION, id: None, method: "output", params });
         async move { outbox.not_behind().await }.boxed()
     }
 

@@ -2,6 +2,7 @@
 
 mod client;
 mod methods;
+mod params;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -9,12 +10,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::Runner;
 use crate::rpc::message::{Incoming, Lines};
 use crate::rpc::outbox::Outbox;
 use crate::rpc::stdio;
+use crate::{Runner, offload};
 use client::Client;
 use methods::Methods;
+use params::Method;
 
 /// Room in a line for code and tool declarations, however small `result_bytes` is.
 const REQUEST_BYTES: usize = 16 << 20;
@@ -64,9 +66,14 @@ async fn read(
         if !matches!(read, Ok(1..)) {
             lines.finish();
         }
-        while let Some(message) = lines.next() {
-            match message {
-                Incoming::Request { id, method, params } => methods.dispatch(id, &method, params),
+        while let Some(line) = lines.next() {
+            let size = line.size();
+            match offload::if_large(size, || line.parse()).await {
+                Incoming::Request { id, method, params } => {
+                    let method =
+                        offload::if_large(size, move || Method::read(&method, params)).await;
+                    methods.dispatch(id, method).await;
+                }
                 Incoming::Answer { id, answer } => client.answered(id, answer),
                 Incoming::Invalid { id, code, message } => client.fail(id.as_ref(), code, &message),
             }

@@ -9,5 +9,5 @@ mod toolbox;
 
 pub(crate) use signature::signatures;
 pub use spec::ToolSpec;
-pub(crate) use timeout::within;
+pub(crate) use timeout::late;
 pub(crate) use toolbox::Toolbox;

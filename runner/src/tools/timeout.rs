@@ -7,6 +7,10 @@ pub async fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, String>>,
 ) -> Result<T, String> {
-    let late = |_| Err(format!("timed out: no answer within {} seconds", limit.as_secs_f64()));
-    tokio::time::timeout(limit, work).await.unwrap_or_else(late)
+    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(late(limit)))
+}
+
+/// What the code is told of a call that took longer than `limit`.
+pub fn late(limit: Duration) -> String {
+    format!("timed out: no answer within {} seconds", limit.as_secs_f64())
 }

@@ -14,8 +14,8 @@ mod setup;
 mod shim;
 
 pub use confine::Confinement;
-pub(crate) use lease::Lease;
+pub(crate) use lease::{Lease, NotBegun};
 pub(crate) use pool::{Demand, Exit, Pool, Worker};
-pub(crate) use protocol::{Afterwards, FromWorker, Order, ToWorker, Violation};
+pub(crate) use protocol::{Afterwards, Channel, FromWorker, Order, ToWorker, Violation};
 pub(crate) use setup::environment::variable_names;
 pub use setup::interpreter::Interpreter;

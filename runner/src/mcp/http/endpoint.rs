@@ -19,9 +19,12 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::exchange::{Address, Exchange, Switchboard};
-use super::routes::{Reply, plain};
+use super::reply::{Reply, plain};
+use crate::capacity::Hold;
 use crate::mcp::handler::Handler;
-use crate::mcp::{random_id, verbatim};
+use crate::mcp::verbatim;
+use crate::offload;
+use crate::random::sure_id;
 
 /// An older client repeats this header from the answer to its `initialize`. All that a replica
 /// needs to know of that client is in the value: the prefix, if it offers elicitation.
@@ -67,8 +70,11 @@ impl Endpoint {
         Self { service, switchboard: Switchboard::default() }
     }
 
-    pub async fn post(&self, caller: String, mut parts: Parts, body: Bytes) -> Reply {
-        let message: Envelope = serde_json::from_slice(&body).unwrap_or_default();
+    /// `hold` covers the body, and then the response until it has been read.
+    pub async fn post(&self, caller: String, mut parts: Parts, body: Bytes, hold: Hold) -> Reply {
+        let routed = body.clone();
+        let route = move || serde_json::from_slice(&routed).unwrap_or_default();
+        let message: Envelope = offload::if_large(body.len(), route).await;
         let client = parts.headers.get(CLIENT_HEADER).and_then(|value| value.to_str().ok());
         let request = |id: &Value| {
             let (caller, client) = (caller.clone(), client?.to_owned());
@@ -99,7 +105,18 @@ impl Endpoint {
         });
         parts.extensions.insert(exchange.clone());
         let request = Request::from_parts(parts, Full::new(body));
-        let mut answering = answer(self.service.clone(), request, exchange, cancellation).boxed();
+        let mut answering = {
+            let service = self.service.clone();
+            // The library parses the request, and encodes the response, as it is polled.
+            let handling = offload::each_poll(async move {
+                let (parts, body) = service.handle(request).await.into_parts();
+                let Ok(body) = body.collect().await;
+                let body = body.to_bytes();
+                let body = verbatim::unpack(&body).unwrap_or_else(|| body.into());
+                Response::from_parts(parts, Bytes::from_owner(hold.insist(body)))
+            });
+            answer(handling, exchange, cancellation).boxed()
+        };
         let mut response = tokio::select! {
             response = &mut answering => response,
             Some(first) = ahead.recv() => return event_stream(first, ahead, answering),
@@ -107,7 +124,7 @@ impl Endpoint {
         if message.method.as_deref() == Some("initialize") {
             let elicits =
                 message.params.capabilities.elicitation.is_some_and(|e| e.supports_form());
-            let id = format!("{}{}", if elicits { ELICITS } else { "" }, random_id());
+            let id = format!("{}{}", if elicits { ELICITS } else { "" }, sure_id());
             response.headers_mut().insert(CLIENT_HEADER, id.try_into().expect("ASCII"));
         }
         response.map(|body| Full::new(body).boxed_unsync())
@@ -116,8 +133,7 @@ impl Endpoint {
 
 /// Dropping the future, as happens when the client disconnects, cancels the run.
 async fn answer(
-    service: StreamableHttpService<Handler, NeverSessionManager>,
-    request: Request<Full<Bytes>>,
+    handling: impl Future<Output = Response<Bytes>>,
     exchange: Arc<Exchange>,
     cancellation: Option<impl Future<Output = Option<Value>>>,
 ) -> Response<Bytes> {
@@ -130,16 +146,14 @@ async fn answer(
         std::future::pending().await
     };
     let (mut parts, body) = tokio::select! {
-        response = service.handle(request) => response.into_parts(),
+        response = handling => response.into_parts(),
         never = cancelling => never,
     };
     if exchange.turned_away.load(Ordering::Relaxed) {
         parts.status = StatusCode::SERVICE_UNAVAILABLE;
         parts.headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
     }
-    let Ok(body) = body.collect().await;
-    let body = body.to_bytes();
-    Response::from_parts(parts, verbatim::unpack(&body).map_or(body, Bytes::from))
+    Response::from_parts(parts, body)
 }
 
 /// Sends the questions as they come, and then the response.

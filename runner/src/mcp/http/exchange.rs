@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::mcp::random_id;
+use crate::random::sure_id;
 
 /// What a later POST can refer to. Each holds the token's name, so no other token can.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -93,7 +93,7 @@ impl Exchange {
     }
 
     pub async fn elicit(&self, request: ElicitRequest) -> Option<Value> {
-        let id = json!(random_id());
+        let id = json!(sure_id());
         let address = Address::Question { caller: self.caller.clone(), id: id.to_string() };
         let answer = self.switchboard.listen(address);
         let mut message = json!(request);

@@ -3,6 +3,7 @@
 mod access;
 mod endpoint;
 mod exchange;
+mod reply;
 mod routes;
 mod seats;
 mod socket;
@@ -26,7 +27,8 @@ use tokio::sync::watch;
 use self::access::Tokens;
 use self::endpoint::Endpoint;
 pub(super) use self::exchange::Exchange;
-use self::routes::{Reply, Routes, plain};
+use self::reply::{Reply, plain};
+use self::routes::Routes;
 use self::seats::{Seat, Seats};
 use self::socket::Socket;
 use super::handler::Handler;

@@ -1,26 +1,25 @@
 //! The paths that the server answers, and what a request must pass to reach each.
 
-use std::convert::Infallible;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderName, HeaderValue, WWW_AUTHENTICATE};
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use hyper::{Method, Request, StatusCode};
 use tokio::sync::watch;
 
 use super::access::{Tokens, check_site};
 use super::endpoint::Endpoint;
-use crate::Runner;
+use super::reply::{Reply, plain, refuse, with};
+use crate::capacity::Claimant;
 use crate::config::Http;
 use crate::telemetry::metrics;
+use crate::{RunError, Runner, offload};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-pub type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
+/// A body is held as it came, and as the library and the handler have parsed it.
+const BODY_COPIES: usize = 4;
 
 pub struct Routes {
     pub runner: Runner,
@@ -38,8 +37,13 @@ impl Routes {
         // Probes come with whatever Host a platform chooses, and learn one bit.
         match (request.uri().path(), check_site(request.headers(), local, &self.settings)) {
             ("/healthz", _) => plain(StatusCode::OK, "ok\n"),
-            ("/readyz", _) if self.runner.ready() => plain(StatusCode::OK, "ready\n"),
-            ("/readyz", _) => plain(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+            ("/readyz", _) => {
+                let runner = self.runner.clone();
+                match offload::run(move || runner.ready()).await {
+                    true => plain(StatusCode::OK, "ready\n"),
+                    false => plain(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+                }
+            }
             (_, Err(cause)) => refuse("site", StatusCode::FORBIDDEN, cause),
             ("/metrics", _) => {
                 with(CONTENT_TYPE, OPEN_METRICS, plain(StatusCode::OK, metrics().render()))
@@ -71,9 +75,16 @@ impl Routes {
         if body.size_hint().lower() > limit as u64 {
             return too_large();
         }
+        let mut hold = self.runner.budget().hold(&Claimant::new(Some(&caller)));
+        let size = body.size_hint().exact().map_or(limit, |size| size as usize);
+        if !hold.try_resize(BODY_COPIES * size) {
+            let busy = RunError::short_of_memory(self.runner.config().limits.runner_memory_bytes);
+            let refusal = refuse("busy", StatusCode::SERVICE_UNAVAILABLE, &busy.to_string());
+            return with(RETRY_AFTER, "1", refusal);
+        }
         match tokio::time::timeout(self.client_timeout(), Limited::new(body, limit).collect()).await
         {
-            Ok(Ok(body)) => self.endpoint.post(caller, parts, body.to_bytes()).await,
+            Ok(Ok(body)) => self.endpoint.post(caller, parts, body.to_bytes(), hold).await,
             Ok(Err(error)) if error.is::<LengthLimitError>() => too_large(),
             Ok(Err(_)) => plain(StatusCode::BAD_REQUEST, "the body is incomplete\n"),
             Err(_) => {
@@ -81,21 +92,4 @@ impl Routes {
             }
         }
     }
-}
-
-pub fn plain(status: StatusCode, text: impl Into<Bytes>) -> Reply {
-    let mut reply = Response::new(Full::new(text.into()).boxed_unsync());
-    *reply.status_mut() = status;
-    with(CONTENT_TYPE, "text/plain; charset=utf-8", reply)
-}
-
-/// Counted rather than logged, so that a stranger cannot flood the log.
-fn refuse(reason: &'static str, status: StatusCode, cause: &str) -> Reply {
-    metrics().run_refused(reason);
-    plain(status, format!("{cause}\n"))
-}
-
-fn with(name: HeaderName, value: &'static str, mut reply: Reply) -> Reply {
-    reply.headers_mut().insert(name, HeaderValue::from_static(value));
-    reply
 }

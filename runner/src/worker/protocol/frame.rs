@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{Buf, BytesMut};
 use serde::Deserialize;
 
 use crate::json::Json;
@@ -75,13 +75,18 @@ pub enum Violation {
     Closed,
 }
 
-/// Appends a frame.
-pub fn encode(kind: ToWorker, number: u32, payload: &[u8], out: &mut BytesMut) {
-    out.reserve(HEADER + payload.len());
-    out.put_u8(kind as u8);
-    out.put_u32_le(number);
-    out.put_u32_le(u32::try_from(payload.len()).expect("limits keep payloads under 4 GiB"));
-    out.put_slice(payload);
+/// What goes before a payload of `size` bytes.
+pub fn header(kind: ToWorker, number: u32, size: usize) -> [u8; HEADER] {
+    let size = u32::try_from(size).expect("limits keep payloads under 4 GiB");
+    let mut header = [kind as u8; HEADER];
+    header[1..5].copy_from_slice(&number.to_le_bytes());
+    header[5..].copy_from_slice(&size.to_le_bytes());
+    header
+}
+
+/// The length of the frame with which `input` begins, as its header claims.
+pub fn claimed_len(input: &[u8]) -> Option<usize> {
+    Some(HEADER + input.get(5..HEADER)?.get_u32_le() as usize)
 }
 
 /// Takes one frame off `input`, if it holds a whole one. `limit` bounds results and arguments.
@@ -127,6 +132,7 @@ fn interpret(kind: u8, number: u32, payload: &[u8]) -> Option<FromWorker> {
 
 #[cfg(test)]
 mod tests {
+    use bytes::BufMut;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 

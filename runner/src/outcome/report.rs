@@ -1,6 +1,7 @@
-//! What a run or a check reports.
+//! Outcomes and verdicts, as data.
 
-use base64::Engine as _;
+use base64::display::Base64Display;
+use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::json::Json;
@@ -29,8 +30,12 @@ pub enum Status {
 /// Everything that one run did.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Outcome {
+    /// The run's id, as in the audit log.
+    pub id: String,
     /// How it ended.
     pub status: Status,
+    /// All that a model should read, within `limits.text_chars`.
+    pub text: String,
     /// What was printed.
     pub stdout: String,
     /// What was printed to standard error.
@@ -54,6 +59,18 @@ pub struct Outcome {
     /// This call ended its session, and with it the variables and files.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub session_lost: bool,
+}
+
+impl Outcome {
+    /// About how large it is.
+    pub(crate) fn bytes(&self) -> usize {
+        let files =
+            self.files.iter().map(|it| it.path.len() + it.data.as_ref().map_or(0, Vec::len));
+        let listed = self.files.len() + self.findings.len() + self.tool_calls.len();
+        let result = self.result.as_ref().map_or(0, |result| result.as_str().len());
+        let error = self.error.as_ref().map_or(0, |it| it.message.len() + it.traceback.len());
+        self.stdout.len() + self.stderr.len() + result + error + files.sum::<usize>() + 100 * listed
+    }
 }
 
 /// The answer of a check: `ok`, `denied` or `error`.
@@ -134,8 +151,7 @@ pub struct ReturnedFile {
 }
 
 fn as_base64<S: Serializer>(data: &Option<Vec<u8>>, serializer: S) -> Result<S::Ok, S::Error> {
-    let encoded = data.as_ref().map(|data| base64::engine::general_purpose::STANDARD.encode(data));
-    encoded.serialize(serializer)
+    serializer.collect_str(&Base64Display::new(data.as_deref().unwrap_or_default(), &STANDARD))
 }
 
 /// A tool call and how it ended.

@@ -1,0 +1,64 @@
+//! From a request to what the policies make of it. All of this blocks.
+
+use std::sync::Arc;
+
+use super::request::{Request, RunError};
+use super::rulebook::Rulebook;
+use crate::analysis::{History, analyse};
+use crate::outcome::{CodeError, Status, Verdict};
+use crate::policy::{Context, Decision, Judge, Ruling};
+use crate::tools::Toolbox;
+
+const MAX_LABEL_BYTES: usize = 16 << 10;
+
+/// A request, with all that the policies will be shown.
+pub struct Case {
+    pub toolbox: Arc<Toolbox>,
+    pub context: Arc<Context>,
+    /// The error says why the code could not be analysed.
+    pub judge: Result<Judge, CodeError>,
+}
+
+/// A run that the approvers have ruled on.
+pub struct Ruled {
+    pub toolbox: Arc<Toolbox>,
+    pub judge: Judge,
+    pub ruling: Ruling,
+}
+
+impl Case {
+    pub fn prepare(
+        rulebook: &Rulebook,
+        request: &Request,
+        history: Option<&History>,
+    ) -> Result<Self, RunError> {
+        if request.label_bytes() > MAX_LABEL_BYTES {
+            return Err(RunError::Invalid(format!("the labels are over {MAX_LABEL_BYTES} bytes")));
+        }
+        let toolbox = rulebook.toolbox(&request.tools)?;
+        let context = rulebook.context(request, toolbox.specs.clone());
+        let functions: Vec<_> = toolbox.functions.iter().map(String::as_str).collect();
+        let judge = analyse(&request.code, &functions, history).map(|program| Judge {
+            policies: rulebook.policies.clone(),
+            program: program.into(),
+            context: context.clone(),
+        });
+        Ok(Self { toolbox, context, judge })
+    }
+
+    /// The verdict, and the ruling if the code got as far as the approvers.
+    pub fn decide(self) -> (Verdict, Option<Ruled>) {
+        let judge = match self.judge {
+            Ok(judge) => judge,
+            Err(error) => {
+                let (findings, error) = (Vec::new(), Some(error));
+                return (Verdict { status: Status::Error, findings, error }, None);
+            }
+        };
+        let judgement = judge.run();
+        let is_denied = judgement.decision() == Decision::Deny;
+        let status = if is_denied { Status::Denied } else { Status::Ok };
+        let ruled = judgement.ruling.map(|ruling| Ruled { toolbox: self.toolbox, judge, ruling });
+        (Verdict { status, findings: judgement.findings, error: None }, ruled)
+    }
+}

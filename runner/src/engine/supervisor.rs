@@ -1,0 +1,335 @@
+//! Watches over a worker while it runs code: its frames, its output, its tools and the clock.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::approval::Reviewer;
+use super::calls::{Authority, Calls, Examined};
+use super::ending::{self, End};
+use super::output::Printed;
+use super::request::Stream;
+use crate::capacity::{Hold, Place};
+use crate::json::Json;
+use crate::outcome::{CodeError, Outcome, Status};
+use crate::policy::{Call, CallHistory, Ruling};
+use crate::worker::{FromWorker, Lease, Pool, ToWorker, Violation, Worker};
+
+/// Most runs end before this, and so need nobody to watch their pipes.
+const FIRST_LOOK: Duration = Duration::from_millis(1);
+/// Between tool calls a lone run polls for this long before it sleeps, since waking a sleeping core
+/// takes longer than most calls.
+const ALERT: Duration = Duration::from_micros(300);
+/// How often threads and scratch space are measured.
+const LOOK_PERIOD: Duration = Duration::from_millis(50);
+/// For a worker whose channel has closed to end by itself, and so tell why.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+/// The shim has one request open for each thread.
+const MAX_SERVICES: usize = 1024;
+
+/// What a run has been granted, and is held to.
+pub struct Job<'a> {
+    pub authority: Authority<'a>,
+    pub pool: &'a Pool,
+    pub cancel: &'a CancellationToken,
+    pub timeout: Duration,
+    pub streaming: bool,
+    pub history: Option<&'a mut CallHistory>,
+    /// Absent for a session's ending, which does not queue.
+    pub place: Option<&'a mut Place>,
+    pub hold: &'a mut Hold,
+    /// What `hold` covers already.
+    pub held_bytes: usize,
+}
+
+pub struct Supervisor<'a> {
+    job: Job<'a>,
+    worker: &'a mut Lease,
+    calls: Calls<'a>,
+    reviewer: Reviewer<'a>,
+    stdout: Printed,
+    stderr: Printed,
+    /// Output that the host is still taking.
+    passing_on: Option<BoxFuture<'static, ()>>,
+    /// Answers to the worker's own requests, in order.
+    services: FuturesOrdered<BoxFuture<'static, (u32, Json)>>,
+    deadline: Instant,
+    /// The interpreter will exit after its report, which is kept here until it has.
+    is_exiting: bool,
+    report: Option<End>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(mut job: Job<'a>, worker: &'a mut Lease) -> Self {
+        let Authority { limits, host, .. } = job.authority;
+        Self {
+            worker,
+            calls: Calls::new(job.authority, job.history.take()),
+            reviewer: Reviewer::new(host, job.cancel, limits.approval_timeout_seconds),
+            stdout: Printed::new(Stream::Stdout, limits.stdout_bytes),
+            stderr: Printed::new(Stream::Stderr, limits.stderr_bytes),
+            passing_on: None,
+            services: FuturesOrdered::new(),
+            deadline: Instant::now() + job.timeout,
+            is_exiting: false,
+            report: None,
+            job,
+        }
+    }
+
+    /// Waits for the end, and fills in everything but the files. Returns the memory that the run
+    /// now holds, and whether the worker could take more code.
+    pub async fn finish(mut self, outcome: &mut Outcome) -> (usize, bool) {
+        let end = self.watch().await;
+        let survives = matches!(end, End::Reported(..)) && !self.is_exiting;
+        let is_dead = !matches!(end, End::Reported(..));
+        (outcome.status, outcome.result, outcome.error) = match end {
+            End::Reported(Status::Ok, result, _) if self.is_exiting => self.by_exit(result).await,
+            End::Reported(status, result, error) => (status, result, error),
+            End::Stopped(status, error) => (status, None, Some(error)),
+            End::Vanished => self.by_exit(None).await,
+        };
+        if is_dead {
+            self.worker.process.kill();
+            self.worker.process.ended().await;
+        }
+        self.read_left().await;
+        let bytes = self.bytes() + outcome.result.as_ref().map_or(0, |it| 2 * it.as_str().len());
+        outcome.stdout_truncated = self.stdout.close();
+        outcome.stderr_truncated = self.stderr.close();
+        self.pass_on_left().await;
+        (outcome.stdout, outcome.stderr) = (self.stdout.take(), self.stderr.take());
+        self.calls.conclude(outcome);
+        (bytes, survives)
+    }
+
+    /// The status of a run whose worker has closed its channel.
+    async fn by_exit(&mut self, result: Option<Json>) -> (Status, Option<Json>, Option<CodeError>) {
+        let exit = timeout(EXIT_PATIENCE, self.worker.process.exit()).await;
+        let error = ending::cause_of_death(exit.ok());
+        (if error.is_some() { Status::Error } else { Status::Ok }, result, error)
+    }
+
+    fn bytes(&self) -> usize {
+        let printed = self.stdout.bytes() + self.stderr.bytes();
+        let result = match &self.report {
+            Some(End::Reported(_, Some(result), _)) => 2 * result.as_str().len(),
+            _ => 0,
+        };
+        self.job.held_bytes + printed + result + self.calls.bytes() + self.worker.channel.bytes()
+    }
+
+    async fn watch(&mut self) -> End {
+        let Job { cancel, streaming, authority: Authority { host, ruled, .. }, .. } = self.job;
+        let mut cancelled = pin!(cancel.cancelled());
+        let mut look = pin!(sleep_until(self.deadline.min(Instant::now() + FIRST_LOOK)));
+        let mut measuring: Option<BoxFuture<Option<String>>> = None;
+        let mut looked = false;
+        let uses_tools = ruled.judge.program.calls_tools();
+        let mut alert_until = None;
+        loop {
+            let is_alone = || self.job.place.as_ref().is_some_and(|place| place.is_alone());
+            let alert = (uses_tools || self.calls.any()) && is_alone() && {
+                let now = Instant::now();
+                now < *alert_until.get_or_insert(now + ALERT)
+            };
+            // Without the memory, nothing more is read, and the worker soon has to wait as well.
+            let needed = self.bytes();
+            let has_room = self.job.hold.try_resize(needed);
+            let can_start = has_room && self.calls.can_start(&self.worker.channel);
+            if streaming && self.passing_on.is_none() {
+                self.passing_on = self.stderr.pass_on(host).or_else(|| self.stdout.pass_on(host));
+            }
+            let reading = has_room && (looked || streaming) && self.passing_on.is_none();
+            let Worker { channel, stdout, stderr, .. } = &mut **self.worker;
+            let is_drained = channel.backlog() == 0;
+            tokio::select! {
+                biased;
+                () = &mut cancelled => return End::cancelled(),
+                () = &mut look => {
+                    let now = Instant::now();
+                    if now >= self.deadline {
+                        return End::late(self.job.timeout, has_room);
+                    }
+                    if !looked {
+                        self.job.pool.refill();
+                    } else if measuring.is_none() {
+                        measuring = Some(self.worker.overuse().boxed());
+                    }
+                    looked = true;
+                    look.as_mut().reset(self.deadline.min(now + LOOK_PERIOD));
+                }
+                Some(overuse) = OptionFuture::from(measuring.as_mut()) => match overuse {
+                    Some(limit) => return End::exceeded(limit),
+                    None => measuring = None,
+                },
+                () = self.job.hold.resize(needed), if !has_room => {}
+                Some(progress) = self.calls.progress() => self.calls.answer(channel, progress),
+                () = tokio::task::consume_budget(), if can_start => {
+                    if let Err(end) = self.start_call().await {
+                        return end;
+                    }
+                }
+                Some((number, answer)) = self.services.next(), if is_drained => {
+                    channel.send_json(ToWorker::Answer, number, answer);
+                }
+                Some(()) = OptionFuture::from(self.passing_on.as_mut()) => self.passing_on = None,
+                frame = channel.next_change(), if has_room => {
+                    if let Some(end) = frame.and_then(|frame| self.take(frame)) {
+                        return end;
+                    }
+                }
+                open = stderr.read(&mut self.stderr.unread), if reading && self.stderr.open => {
+                    digest(&mut self.stderr, open).await;
+                }
+                open = stdout.read(&mut self.stdout.unread), if reading && self.stdout.open => {
+                    digest(&mut self.stdout, open).await;
+                }
+                () = tokio::task::yield_now(), if alert => {
+                    std::thread::yield_now();
+                    continue;
+                }
+            }
+            alert_until = None;
+        }
+    }
+
+    fn take(&mut self, frame: Result<FromWorker, Violation>) -> Option<End> {
+        let report = match frame {
+            Ok(FromWorker::Call { number, name, arguments }) => {
+                let received = self.calls.receive(number, Call { name, arguments });
+                return received.err().map(End::exceeded);
+            }
+            Ok(FromWorker::Abandon { number }) => {
+                self.calls.abandon(number);
+                return None;
+            }
+            Ok(FromWorker::Service { .. }) if self.services.len() >= MAX_SERVICES => {
+                return Some(End::broken(Violation::Malformed));
+            }
+            Ok(FromWorker::Service { number, service }) => {
+                let answer = self.worker.serve(service);
+                self.services.push_back(answer.map(move |answer| (number, answer)).boxed());
+                return None;
+            }
+            Ok(FromWorker::Exiting) => {
+                self.is_exiting = true;
+                return None;
+            }
+            Ok(FromWorker::Done(result)) => End::Reported(Status::Ok, result, None),
+            Ok(FromWorker::Failed(error)) => End::Reported(Status::Error, None, Some(error)),
+            Ok(FromWorker::Exceeded(error)) => {
+                End::Reported(Status::LimitExceeded, None, Some(error))
+            }
+            Err(Violation::Closed) => return self.report.take().or(Some(End::Vanished)),
+            Err(large @ Violation::TooLarge(_)) => return Some(End::exceeded(large.to_string())),
+            Err(other) => return Some(End::broken(other)),
+        };
+        self.report = Some(report);
+        self.report.take_if(|_| !self.is_exiting)
+    }
+
+    /// The error ends the run.
+    async fn start_call(&mut self) -> Result<(), End> {
+        let needed = self.bytes() + self.calls.working_bytes();
+        let examining = async {
+            self.job.hold.resize(needed).await;
+            self.calls.examine().await
+        };
+        let mut examined = tokio::select! {
+            biased;
+            examined = examining => examined,
+            () = self.job.cancel.cancelled() => return Err(End::cancelled()),
+            () = async { sleep_until(self.deadline).await } => {
+                return Err(End::late(self.job.timeout, true));
+            }
+        };
+        if let Examined::Open(ruling) | Examined::Decided(ruling, _) = &examined {
+            self.calls.remember(ruling);
+        }
+        if let Examined::Open(ruling) = examined {
+            let approved = match self.reviewer.can_be_asked() {
+                true => Some(self.ask(&ruling).await),
+                false => None,
+            };
+            let is_wanted = !self.job.cancel.is_cancelled();
+            examined = self.calls.answered(ruling, approved.map(|yes| yes && is_wanted)).await;
+        }
+        let refusal = match examined {
+            _ if self.job.cancel.is_cancelled() => return Err(End::cancelled()),
+            Examined::PastLimit(limit) => return Err(End::exceeded(limit)),
+            Examined::Unfit(status, problem) => Some((status, problem)),
+            Examined::Decided(_, refusal) => refusal,
+            Examined::Open(_) => unreachable!("an answer decides"),
+        };
+        self.calls.start(&mut self.worker.channel, refusal);
+        let ruled = self.job.authority.ruled;
+        if ruled.ruling.reviews_calls() {
+            ruled.judge.policies.replenish();
+        }
+        Ok(())
+    }
+
+    /// While a person decides, the worker and the clock stand still, and another run has the turn.
+    async fn ask(&mut self, ruling: &Ruling) -> bool {
+        let (since, question) = (Instant::now(), self.calls.question(ruling));
+        self.worker.process.pause(true);
+        self.job.place.as_mut().map(|place| place.give_turn_back());
+        self.read_left().await;
+        self.pass_on_left().await;
+        let answer = async {
+            let approved = self.reviewer.ask(question).await;
+            if let Some(place) = &mut self.job.place {
+                self.job.cancel.run_until_cancelled(place.take_turn()).await;
+            }
+            approved
+        };
+        let mut answer = pin!(answer);
+        let approved = loop {
+            tokio::select! {
+                approved = &mut answer => break approved,
+                Some(progress) = self.calls.progress() => {
+                    self.calls.answer(&mut self.worker.channel, progress);
+                }
+            }
+        };
+        self.deadline += since.elapsed();
+        self.worker.process.pause(false);
+        approved
+    }
+
+    /// Takes in all that has been printed.
+    async fn read_left(&mut self) {
+        self.worker.stdout.read_left(&mut self.stdout.unread).await;
+        self.worker.stderr.read_left(&mut self.stderr.unread).await;
+        self.stdout.digest();
+        self.stderr.digest();
+    }
+
+    async fn pass_on_left(&mut self) {
+        let Job { streaming: true, cancel, authority, .. } = self.job else { return };
+        let passed_on = async {
+            OptionFuture::from(self.passing_on.take()).await;
+            for printed in [&mut self.stdout, &mut self.stderr] {
+                while OptionFuture::from(printed.pass_on(authority.host)).await.is_some() {}
+            }
+        };
+        tokio::select! {
+            biased;
+            () = passed_on => {}
+            () = cancel.cancelled() => {}
+        }
+    }
+}
+
+async fn digest(printed: &mut Printed, open: bool) {
+    printed.open = open;
+    printed.digest();
+    // A flood of output must leave other runs, and the clock, their turn.
+    tokio::task::yield_now().await;
+}
