@@ -1,12 +1,16 @@
 """A plain JSON-RPC client of `codeward serve`, which keeps the protocol in sight."""
 
+import contextlib
 import itertools
 import json
+import os
 import queue
+import signal
 import subprocess
 import tempfile
 import threading
 import time
+from pathlib import Path
 
 VALIDATORS_OFF = "".join(
     f'[policies.{name}]\nmode = "off"\n' for name in ("imports", "environ", "reflection")
@@ -29,6 +33,27 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
     return found
+
+
+def children(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for listed in lists for child in listed.read_text().split()]
+
+
+@contextlib.contextmanager
+def stopped_templates(client):
+    """Stops the processes that fork a runner's workers."""
+    client.execute("1")
+    outer = children(client.process.pid)
+    stopped = outer + [pid for one in outer for pid in children(one) if children(pid)]
+    for pid in stopped:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for pid in stopped:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
 
 
 class ServeClient:

@@ -41,7 +41,7 @@ mod engine;
 pub mod folders;
 pub mod json;
 pub mod mcp;
-mod memory;
+pub mod memory;
 mod offload;
 pub mod outcome;
 pub mod policy;

@@ -5,8 +5,20 @@ use std::time::Duration;
 /// How long the runner must have been idle.
 const QUIET: Duration = Duration::from_secs(1);
 
+/// For the binary. Left alone, glibc learns to serve ever larger blocks from each thread's heap,
+/// where they stay once they are freed, so the runner would outgrow its budget.
+pub fn return_large_blocks_at_once() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` takes only numbers and is thread-safe.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_ARENA_MAX, 4);
+    }
+}
+
 /// Takes up to some milliseconds.
-pub fn release_freed() {
+pub(crate) fn release_freed() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: `malloc_trim` has no preconditions and is thread-safe.
     unsafe {
@@ -16,7 +28,7 @@ pub fn release_freed() {
 
 /// Releases once after each spell of work. `progress` counts the work begun so far, and is `None`
 /// while any is under way. Never returns.
-pub async fn release_when_idle(progress: impl Fn() -> Option<u64>) {
+pub(crate) async fn release_when_idle(progress: impl Fn() -> Option<u64>) {
     let (mut last, mut released) = (None, progress());
     loop {
         tokio::time::sleep(QUIET).await;

@@ -1,12 +1,15 @@
 """The audit log, through the real binary."""
 
+import fcntl
 import json
 import resource
 import stat
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timezone
 
 import pytest
-from serve_client import RpcError
+from serve_client import RpcError, stopped_templates
 
 ECHO = [{"name": "echo"}]
 GUARDED = [{"name": "echo", "requires_approval": True}]
@@ -145,3 +148,56 @@ def test_two_runners_and_rotation_lose_and_tear_nothing(audited, tmp_path):
         list(pool.map(work, range(2)))
     lines = [line for log in tmp_path.glob("audit.*") for line in log.read_text().splitlines()]
     assert sorted(int(json.loads(line)["code"].split()[0]) for line in lines) == list(range(120))
+
+
+def test_a_run_that_is_cancelled_in_the_queue_has_a_line_stamped_on_arrival(audited):
+    client = audited('mask = ["password"]\n[limits]\nconcurrent_runs = 1')
+    first = client.start("execute", code="await echo(value=1)", tools=ECHO)
+    held = client.receive()
+    waiting = client.start("execute", code="2")
+    cancelled = client.start("execute", code="login(password='hunter22')")
+    client.request("describe")
+    client.request("cancel", run=cancelled)
+    outcome = client.wait(cancelled)
+    released = datetime.now(timezone.utc)
+    client.handle(held)
+    ids = [client.wait(run)["id"] for run in (first, waiting)]
+    lines = {line["id"]: line for line in client.records() if line["kind"] == "run"}
+    line = lines[outcome["id"]]
+    assert (line["status"], line["started"]) == ("cancelled", False)
+    assert line["code"] == "login(password='__masked__')"
+    assert datetime.fromisoformat(lines[ids[1]]["time"]) < released
+
+
+def test_a_run_that_gets_no_worker_is_not_logged_as_cancelled(audited):
+    client = audited()
+    with stopped_templates(client):
+        runs = [client.start("execute", code="1", timeout_seconds=0.2) for _ in range(12)]
+        with pytest.raises(RpcError, match="no worker"):
+            client.wait(runs[-1])
+    failed = [line for line in client.records() if not line["started"]]
+    assert {(line["status"], line["error"]["type"]) for line in failed} == {
+        ("error", "Unavailable")
+    }
+
+
+def test_one_run_cannot_fill_the_log_and_every_call_made_is_whole_in_it(audited):
+    client = audited()
+    client.handlers["echo"] = lambda value: None
+    outcome = client.execute("for _ in range(30): await echo(value='x' * 9_000_000)", tools=ECHO)
+    assert outcome["status"] == "limit_exceeded" and "audit.run_bytes" in outcome["text"]
+    assert client.audit.stat().st_size < 48 << 20
+    logged = [line["arguments"] for line in client.records() if line["kind"] == "tool_call"]
+    assert logged == [seen["params"]["arguments"] for seen in client.seen] and len(logged) == 2
+
+
+def test_a_locked_log_holds_up_nothing_that_does_not_need_it(audited):
+    client = audited()
+    with open(client.audit) as log:
+        fcntl.flock(log, fcntl.LOCK_EX)
+        run = client.start("execute", code="print(1)", stream=True)
+        assert client.receive()["method"] == "output"
+        time.sleep(0.2)
+        check = client.start("check", code="1")
+        assert client.receive()["id"] == check
+    assert client.wait(run)["status"] == "ok"

@@ -25,6 +25,7 @@ SPELLINGS = [
     "{'a': ['zq', 'xj']}",
 ]
 BY_NAME = [
+    "await login('ann', {})",
     "await login(user='ann', password={})",
     "await call_tool('login', user='ann', password={})",
     "await login(**{{'user': 'ann', 'password': {}}})",

@@ -1,13 +1,11 @@
 """No run keeps another waiting, or takes more of the runner's memory than its limits allow."""
 
 import json
-import os
-import signal
 import time
 from pathlib import Path
 
 import pytest
-from serve_client import RpcError
+from serve_client import RpcError, stopped_templates
 
 GUARDED = [{"name": "echo", "requires_approval": True}]
 PER_CALL = 'policies.approval.settings.ask = "per-call"\n'
@@ -18,11 +16,6 @@ MB = 1_000_000
 def peak_memory(client):
     status = Path(f"/proc/{client.process.pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) * 1024
-
-
-def children(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for listed in lists for child in listed.read_text().split()]
 
 
 def test_a_run_that_waits_for_a_person_gives_its_turn_away(serve):
@@ -70,33 +63,26 @@ def test_a_policy_that_loops_holds_up_only_its_own_run(serve):
     assert "ran out of time" in client.wait(run)["text"]
 
 
-def test_a_stopped_template_is_waited_for_no_longer_than_the_run_allows(serve):
+def test_a_run_that_waits_for_a_stopped_template_keeps_its_time_limit(serve):
     client = serve()
-    client.execute("1")
-    templates = children(client.process.pid)
-    templates += [inner for outer in templates for inner in children(outer)]
-    stopped = [pid for pid in templates if children(pid)]
+    with stopped_templates(client), pytest.raises(RpcError, match="time limit of 0.2 seconds"):
+        client.wait([client.start("execute", code="1", timeout_seconds=0.2) for _ in range(12)][-1])
 
-    def until_no_spare_is_left(**params):
-        for pid in stopped:
-            os.kill(pid, signal.SIGSTOP)
-        return [client.start("execute", code="1", **params) for _ in range(12)][-1]
 
-    try:
-        with pytest.raises(RpcError, match="within the time limit of 0.2 seconds"):
-            client.wait(until_no_spare_is_left(timeout_seconds=0.2))
-        run = until_no_spare_is_left()
-        time.sleep(0.1)
+def test_a_run_that_waits_for_a_stopped_template_can_be_cancelled(serve):
+    client = serve()
+    with stopped_templates(client):
+        run = [client.start("execute", code="1") for _ in range(12)][-1]
+        time.sleep(0.2)
         client.request("cancel", run=run)
         assert client.wait(run)["status"] == "cancelled"
-    finally:
-        for pid in stopped:
-            os.kill(pid, signal.SIGCONT)
 
 
 def test_limits_count_bytes_as_they_are_sent(serve):
     client = serve()
-    code = "import sys\nfor out in sys.stdout, sys.stderr: out.write('<' + '\\0' * 11_000_000 + '>')"
+    code = (
+        "import sys\nfor out in sys.stdout, sys.stderr: out.write('<' + '\\0' * 11_000_000 + '>')"
+    )
     outcome = client.execute(code)
     for stream in "stdout", "stderr":
         assert 10 * MB < len(json.dumps(outcome[stream])) <= (10 << 20) + 2

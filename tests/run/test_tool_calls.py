@@ -42,7 +42,7 @@ def test_json_values_cross_exactly(serve):
         ("float('nan')", "ValueError"),
         ("'\\ud800'", "ValueError"),
         ("{1: 0, '1': 0}", "ToolError"),
-        ("{'$serde_json::private::RawValue': '1'}", "ToolError"),
+        ("{'$serde_json::private::RawValue': '1'}", "WorkerError"),
         ("10**4299", 10**4299),
         ("[10**4300]", "ToolError"),
     ],

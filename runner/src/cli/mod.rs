@@ -64,6 +64,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
+    codeward::memory::return_large_blocks_at_once();
     codeward::telemetry::init_logs();
     let ended = match command {
         Command::Run(args) => run::run(args, &options),

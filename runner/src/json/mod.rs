@@ -6,7 +6,6 @@ mod size;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
@@ -17,8 +16,6 @@ pub use size::{escaped_len, prefix_within, suffix_within};
 pub const MAX_DEPTH: usize = 100;
 /// The longest number. Past it, the parsers of CPython and pydantic refuse, or take quadratic time.
 pub const MAX_DIGITS: usize = 4300;
-/// serde_json takes an object with this key for a value of its own.
-const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
 /// One valid JSON value, on one line. Cheap to clone.
 #[derive(Clone, Debug, Serialize)]
@@ -37,9 +34,6 @@ pub enum JsonError {
     /// An object has a key twice.
     #[error("the key {0:?} appears twice in one object")]
     DuplicateKey(String),
-    /// An object has the key that the runner's JSON library keeps for itself.
-    #[error("the key {RESERVED_KEY:?} is reserved")]
-    ReservedKey,
     /// A string holds half a surrogate pair.
     #[error("a string holds half a surrogate pair")]
     NotUnicode,
@@ -75,30 +69,22 @@ impl Json {
     /// Refuses what two readers could take differently, or could choke on. A check might see the
     /// first of two equal keys, and the tool the second.
     pub fn unambiguous(self) -> Result<Self, JsonError> {
-        // One set for each level, reused by the objects at that level.
-        let mut keys: Vec<FxHashSet<Cow<str>>> = Vec::new();
-        let mut depth = 0;
+        // The keys of the objects that are open, and where each object's begin. Sorting them takes
+        // less memory than hashing, and no choice of keys makes it slow.
+        let (mut keys, mut firsts) = (Vec::<Cow<str>>::new(), Vec::new());
         for token in tokens(self.as_str()) {
             match token.kind {
-                Kind::Open if depth == MAX_DEPTH => return Err(JsonError::TooDeep),
-                Kind::Open => {
-                    match keys.get_mut(depth) {
-                        Some(seen) if seen.capacity() <= 64 => seen.clear(),
-                        Some(seen) => *seen = FxHashSet::default(),
-                        None => keys.push(FxHashSet::default()),
+                Kind::Open if firsts.len() == MAX_DEPTH => return Err(JsonError::TooDeep),
+                Kind::Open => firsts.push(keys.len()),
+                Kind::Close => {
+                    let first = firsts.pop().unwrap_or_default();
+                    keys[first..].sort_unstable();
+                    if let Some(twice) = keys[first..].windows(2).find(|pair| pair[0] == pair[1]) {
+                        return Err(JsonError::DuplicateKey(twice[0].chars().take(100).collect()));
                     }
-                    depth += 1;
+                    keys.truncate(first);
                 }
-                Kind::Close => depth -= 1,
-                Kind::Key => {
-                    let key = token.decoded().ok_or(JsonError::NotUnicode)?;
-                    if key == RESERVED_KEY {
-                        return Err(JsonError::ReservedKey);
-                    }
-                    if let Some(twice) = keys[depth - 1].replace(key) {
-                        return Err(JsonError::DuplicateKey(twice.chars().take(100).collect()));
-                    }
-                }
+                Kind::Key => keys.push(token.decoded().ok_or(JsonError::NotUnicode)?),
                 Kind::Text if token.raw.contains("\\u") && token.decoded().is_none() => {
                     return Err(JsonError::NotUnicode);
                 }

@@ -51,13 +51,16 @@ fn a_policy_describes_itself() {
 
 #[test]
 fn no_decision_sees_an_earlier_ones_state() {
-    let policies = only("validate = 'count', run = 'count'");
+    let settings = probe("validate = 'count', run = 'count'");
+    let policies = load([("team", PolicyConfig { mode: Mode::Monitor, ..settings })]).unwrap();
     for round in 0..6 {
         if round % 3 != 0 {
             policies.replenish();
         }
-        assert_eq!(messages(&validate(&policies, "1")), ["0"]);
-        assert_eq!(judge(&policies, "1", &Arc::default()).run().ruling.unwrap().reason, "0");
+        let judgement = judge(&policies, "1", &Arc::default()).run();
+        for opinions in [judgement.validators, judgement.approvers] {
+            assert_eq!(messages(&opinions[0].findings), ["0"]);
+        }
     }
 }
 

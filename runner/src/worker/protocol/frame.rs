@@ -123,7 +123,14 @@ fn interpret(kind: u8, number: u32, payload: &[u8]) -> Option<FromWorker> {
         b'X' => FromWorker::Abandon { number },
         b'S' => FromWorker::Service { number, service: serde_json::from_slice(payload).ok()? },
         b'D' if payload.is_empty() => FromWorker::Done(None),
-        b'D' => FromWorker::Done(Some(Json::parse(payload).ok()?.readable())),
+        b'D' => FromWorker::Done(Some(match Json::parse(payload) {
+            Ok(result) => result.readable(),
+            // Valid JSON still fails here if it has a key that serde_json keeps for itself.
+            Err(_) => {
+                serde_json::from_slice::<serde::de::IgnoredAny>(payload).ok()?;
+                Json::of(str::from_utf8(payload).ok()?)
+            }
+        })),
         b'E' => FromWorker::Exiting,
         b'F' => FromWorker::Failed(serde_json::from_slice(payload).ok()?),
         _ => FromWorker::Exceeded(serde_json::from_slice(payload).ok()?),
