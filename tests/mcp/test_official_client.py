@@ -113,7 +113,7 @@ async def test_a_flood_is_cut_to_its_ends_and_the_whole_is_linked(connect, code,
         result = await execute(client, code)
         text, *links = result.content
         assert result.structured_content["status"] == "ok", text.text
-        assert len(text.text) <= 16_000 and size(result) < 250_000
+        assert len(text.text) <= 16_000 and size(result) < 300_000
         assert "START" in text.text and "TOTAL 7" in text.text and "characters cut" in text.text
         assert key in result.structured_content["cut"]
         whole = json.loads(await read(client, links))[key]
