@@ -2,6 +2,10 @@
 
 import asyncio
 import base64
+import datetime
+import threading
+import time
+from pathlib import Path
 
 import pytest
 from agent_framework import (
@@ -14,7 +18,7 @@ from agent_framework import (
     Message,
     tool,
 )
-from codeward import ToolError
+from codeward import Runner, ToolError
 from codeward.agent_framework import CodewardCodeActProvider, CodewardExecuteCodeTool, FileMount
 
 
@@ -67,6 +71,10 @@ def converse(*arguments, **options):
     return asyncio.run(talk(*arguments, **options))
 
 
+def ok(result):
+    return f"status: ok\nresult: {result}"
+
+
 def add(a: int, b: int) -> int:
     """Add two numbers."""
     return a + b
@@ -89,7 +97,8 @@ print("counted")
 {"total": await add(a=a["count"], b=b["count"])}
 """
     model = asyncio.run(main())
-    assert [item.text for item in model.results[0].items] == ["counted\n", '{"total": 7}']
+    [text] = [item.text for item in model.results[0].items]
+    assert "counted" in text and '{"total":7}' in text.replace(" ", "")
     [offered] = model.options["tools"]
     assert offered.to_json_schema_spec()["function"]["name"] == "execute_code"
     assert "Add two numbers." in offered.description + model.options.get("instructions", "")
@@ -102,7 +111,15 @@ def test_the_model_can_read_and_mend_a_denial_and_an_exception(make):
     assert "denied" in denied.result and "subprocess" in denied.result
     assert "so far" in failed.result and "ZeroDivisionError" in failed.result
     assert [item.error_code for item in failed.items if item.type == "error"] == ["error"]
-    assert "printed nothing" in quiet.result
+    assert quiet.result.startswith("status: ok")
+
+
+def test_the_model_reads_the_runner_s_own_text(make, options):
+    programs = ["print('x' * 99_000)", "2**20000", "1 / 0", "import subprocess", "x = 1"]
+    with Runner(**options) as runner:
+        texts = [runner.run(code).text for code in programs]
+    assert [each.result for each in converse(make(), *programs).results] == texts
+    assert len(texts[0]) <= 16_000 and "398027684033796659" in texts[1]
 
 
 @pytest.mark.parametrize("approved", [True, False])
@@ -127,13 +144,13 @@ def test_approval_mode_asks_about_every_run(make):
     asked = []
     surface = make(approval_mode="always_require")
     model = converse(surface, "1 + 1", approve=lambda request: asked.append(request) or True)
-    assert (len(asked), model.results[0].result) == (1, "2")
+    assert (len(asked), model.results[0].result) == (1, ok("2"))
 
 
 def test_what_the_framework_did_not_ask_goes_to_the_callback_or_is_refused(make):
     always = {"approval": {"settings": {"ask": "always"}}}
     assert "not_approved" in converse(make(policies=always), "1").results[0].result
-    assert converse(make(policies=always, approve=lambda _: True), "1").results[0].result == "1"
+    assert converse(make(policies=always, approve=lambda _: True), "1").results[0].result == ok("1")
     per_call = make(
         tools=tool(add, approval_mode="always_require"),
         policies={"approval": {"settings": {"ask": "per-call"}}},
@@ -142,11 +159,31 @@ def test_what_the_framework_did_not_ask_goes_to_the_callback_or_is_refused(make)
     model = converse(
         per_call, "await add(a=1, b=1)", "await add(a=100, b=1)", approve=lambda _: True
     )
-    assert model.results[0].result == "2" and "status error" in model.results[1].result
+    assert model.results[0].result == ok("2") and "status: error" in model.results[1].result
+
+
+@pytest.mark.parametrize("name", ["custom", "approval"])
+@pytest.mark.parametrize("answer", [None, False, True])
+def test_a_yes_to_the_code_does_not_answer_another_approver(make, caplog, name, answer):
+    sent, asked = [], []
+    probe = Path(__file__).parents[1] / "policy/probe-1.0.0.wasm"
+    surface = make(
+        tools=tool(lambda: sent.append(1), name="send"),
+        approval_mode="always_require",
+        policies={name: {"component": probe, "settings": {"run": "ask"}}},
+        approve=None if answer is None else lambda request: asked.append(request.reason) or answer,
+    )
+    [result] = converse(surface, "await send()", approve=lambda _: True).results
+    assert (sent, asked) == ([1] if answer else [], [] if answer is None else ["ask"])
+    assert [item.error_code for item in result.items if item.type == "error"] == (
+        [] if answer else ["not_approved"]
+    )
+    for told in (result.result, caplog.text):
+        assert ("no `approve` callback" in told) == (answer is None)
 
 
 @pytest.mark.parametrize("detailed", [False, True])
-def test_a_tool_s_exception_reaches_the_model_only_on_request(make, detailed):
+def test_a_tool_s_exception_reaches_the_model_only_on_request(make, caplog, detailed):
     def leaky():
         raise RuntimeError("password=hunter2")
 
@@ -156,7 +193,54 @@ def test_a_tool_s_exception_reaches_the_model_only_on_request(make, detailed):
     surface = make(tools=[leaky, helpful], include_detailed_errors=detailed)
     first, second = converse(surface, "await leaky()", "await helpful()").results
     assert ("hunter2" in first.result) == detailed
+    assert "RuntimeError" in first.result and "password=hunter2" in caplog.text
     assert "try a shorter range" in second.result
+
+
+def test_the_model_is_told_of_a_mistake_in_its_arguments(make):
+    def book(start: datetime.date) -> None: ...
+
+    [result] = converse(make(tools=book), "await book(start='May')").results
+    assert "start: Input should be a valid date" in result.result
+
+
+def test_a_sync_tool_keeps_its_instance_and_its_limit_on_invocations(make):
+    class Counter:
+        step = 5
+
+        @tool(max_invocations=1)
+        def count(self) -> int:
+            return self.step
+
+    first, second = converse(make(tools=Counter().count), *["await count()"] * 2).results
+    assert first.result == ok("5") and "ToolException" in second.result
+
+
+def test_abandoned_tools_are_cancelled_or_counted_until_they_end(make):
+    running, counts, stopped = [], [], threading.Event()
+
+    def slow() -> None:
+        running.append(1)
+        counts.append(len(running))
+        time.sleep(0.1)
+        running.pop()
+
+    async def hang() -> None:
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    code = """
+for seconds, function in [(1, hang)] + [(0.005, slow)] * 40:
+    call = asyncio.ensure_future(function())
+    await asyncio.sleep(seconds)
+    call.cancel()
+await was_stopped()
+"""
+    tools = [slow, hang, tool(lambda: stopped.wait(20), name="was_stopped")]
+    [result] = converse(make(tools=tools, limits={"tool_calls_in_flight": 2}), code).results
+    assert result.result == ok("true") and 1 <= max(counts) <= 2
 
 
 def test_tools_get_the_agent_s_runtime_arguments(make):
@@ -165,7 +249,7 @@ def test_tools_get_the_agent_s_runtime_arguments(make):
 
     surface = make(tools=whoami)
     model = converse(surface, "await whoami()", function_invocation_kwargs={"user": "u-7"})
-    assert model.results[0].result == '"u-7"'
+    assert model.results[0].result == ok('"u-7"')
 
 
 def test_files_come_back_as_data(make, tmp_path):
@@ -186,7 +270,7 @@ def test_tools_are_added_and_removed(make):
     surface.remove_tool("plus")
     with pytest.raises(KeyError):
         surface.remove_tool("plus")
-    assert converse(surface, "await add(a=1, b=2)").results[0].result == "3"
+    assert converse(surface, "await add(a=1, b=2)").results[0].result == ok("3")
     surface.clear_tools()
     assert "NameError" in converse(surface, "await add(a=1, b=2)").results[0].result
 
@@ -197,9 +281,9 @@ def test_mounts_are_added_and_removed(make, tmp_path):
     surface.add_file_mounts(str(tmp_path))
     assert surface.get_file_mounts() == [FileMount(tmp_path, str(tmp_path), "read-only")]
     got, refused = converse(surface, read, f"open('{tmp_path}/new.txt', 'w')").results
-    assert got.result == '"mounted"' and "status error" in refused.result
+    assert got.result == ok('"mounted"') and "status: error" in refused.result
     surface.remove_file_mount(f"{tmp_path}/")
-    assert "status error" in converse(surface, read).results[0].result
+    assert "status: error" in converse(surface, read).results[0].result
     surface.add_file_mounts((tmp_path, "data"))
     assert [mount.mount_path for mount in surface.get_file_mounts()] == ["/data"]
     surface.clear_file_mounts()
@@ -221,7 +305,7 @@ def test_cancelling_the_agent_cancels_the_run(make):
         task.cancel()
         return await asyncio.wait_for(talk(surface, "2"), 60)
 
-    assert asyncio.run(main()).results[0].result == "2"
+    assert asyncio.run(main()).results[0].result == ok("2")
 
 
 def test_the_tool_serialises_with_its_computed_fields(options):

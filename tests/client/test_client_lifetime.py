@@ -41,6 +41,25 @@ def test_a_session_keeps_its_state_past_an_exception(runner):
         session.run("x")
 
 
+AT_EXIT = "import atexit, pathlib\natexit.register(pathlib.Path('notes.txt').write_text, 'kept')"
+
+
+def test_closing_a_session_returns_what_its_ending_did(runner):
+    session = runner.session()
+    assert session.run(AT_EXIT).files == []
+    assert [(file.path, file.data) for file in session.close().files] == [("notes.txt", b"kept")]
+    assert session.close() is None
+    with runner.session() as quiet:
+        assert quiet.run("x = 1").ok and quiet.close() is None
+
+
+def test_a_call_can_end_its_session(runner):
+    with runner.session() as session:
+        assert [file.data for file in session.run(AT_EXIT, end_session=True).files] == [b"kept"]
+        with pytest.raises(UnknownSession):
+            session.run("1")
+
+
 def test_a_time_out_says_that_the_session_is_lost(runner):
     with runner.session() as session:
         assert not session.run("x = 1").session_lost
@@ -66,7 +85,7 @@ def test_a_cancelled_run_keeps_its_output(runner):
     assert (outcome.status, outcome.stdout) == ("cancelled", "started\n")
     called = []
     late = runner.run("await f()", tools={"f": lambda: called.append(1)}, cancel=cancel)
-    assert (late.status, called) == ("cancelled", [])
+    assert (late.status, called) == ("cancelled", []) and "cancelled" in late.text
 
 
 def test_cancelling_the_task_cancels_the_run(options):

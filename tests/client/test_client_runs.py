@@ -38,6 +38,13 @@ def test_files_come_back_as_bytes_or_with_a_reason(start):
     assert files["big.txt"].omitted
 
 
+def test_an_outcome_has_its_id_in_the_audit_log_and_text_for_a_model(start, tmp_path):
+    runner = start(audit={"path": tmp_path / "audit.jsonl"}, limits={"text_chars": 2000})
+    outcome = runner.run("print('x' * 9000)\n1 / 0")
+    assert "ZeroDivisionError" in outcome.text and len(outcome.text) <= 2000
+    assert outcome.id and f'"{outcome.id}"' in (tmp_path / "audit.jsonl").read_text()
+
+
 def test_output_arrives_while_the_code_runs(runner):
     chunks, arrived = [], threading.Event()
 

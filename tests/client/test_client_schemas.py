@@ -140,10 +140,6 @@ def test_lines_are_the_same_however_the_stream_is_cut():
         assert got == lines
 
 
-def test_an_integer_past_python_s_limit_on_digits_is_read():
-    assert _protocol.decode(b'{"n":-1' + b"0" * 19_999 + b"7}")["n"] == -(10**20_000 + 7)
-
-
 def test_options_mirror_the_configuration():
     source = (Path(__file__).parents[2] / "runner/src/config/mod.rs").read_text()
 

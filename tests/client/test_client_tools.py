@@ -5,13 +5,14 @@ import contextvars
 import dataclasses
 import datetime
 import functools
+import json
 import random
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from codeward import ApprovalRequest, InvalidRequest, Tool, ToolCall, ToolError, tool
+from codeward import ApprovalRequest, InvalidRequest, Rule, Tool, ToolCall, ToolError, tool
 
 CATCH = "try:\n    result = await {}\nexcept Exception as error:\n    result = f'caught {{error}}'"
 
@@ -48,9 +49,14 @@ def test_values_cross_exactly(runner, function):
     assert repr(runner.run(code, tools={"echo": function}).result) == repr(values)
 
 
-def test_integers_past_python_s_limit_on_digits_cross(runner):
-    outcome = runner.run("await echo(value={'n': [-(7**9000), 2.0]})", tools=[echo])
-    assert outcome.result == {"n": [-(7**9000), 2.0]}
+def test_integers_cross_exactly_up_to_4300_digits(runner):
+    outcome = runner.run("await echo(value={'n': [-(10**4299), 2.0]})", tools=[echo])
+    assert outcome.result == {"n": [-(10**4299), 2.0]}
+
+
+def test_a_longer_integer_in_a_result_is_text(runner):
+    outcome = runner.run("[10**4300]")
+    assert json.loads(json.dumps(outcome.to_dict()))["result"] == ["1" + "0" * 4300]
 
 
 def test_a_schema_still_judges_an_integer_too_large_for_a_float(runner):
@@ -125,15 +131,18 @@ def cycle():
 @pytest.mark.parametrize(
     ("misbehave", "said"),
     [
-        (lambda: raises(KeyError("gone")), "KeyError: 'gone'"),
+        (lambda: raises(KeyError("gone")), "KeyError"),
         (lambda: raises(ToolError("try another")), "try another"),
-        (lambda: raises(OSError("bad \udcff name")), "bad \\udcff name"),
+        (lambda: raises(ToolError("bad \udcff name")), "bad \\udcff name"),
         (lambda: raises(asyncio.CancelledError()), "CancelledError"),
         (lambda: sys.exit(3), "SystemExit"),
-        (lambda: float("nan"), "not JSON"),
+        (lambda: float("nan"), "not JSON: it holds NaN"),
+        (lambda: {(1, 2): 3}, "not JSON: it holds a key"),
+        (lambda: [10**4300], "more than 4300 digits"),
+        (lambda: 1 << 30_000_000, "more than 4300 digits"),
         (lambda: {"deep": [{1, 2}]}, "type set"),
         (lambda: b"bytes", "type bytes"),
-        (cycle, "not JSON"),
+        (cycle, "not JSON: it holds itself"),
         (lambda: "x" * 11_000_000, "bytes"),
         (lambda: "x" * 150_000_000, "bytes"),
     ],
@@ -283,6 +292,15 @@ def test_approval_for_each_call_sees_the_real_arguments(start):
     outcome = runner.run("await echo(value=5)\n" + CATCH.format("echo(value=20 * 10)"))
     assert asked == [("echo", {"value": 5}), ("echo", {"value": 200})]
     assert [call.status for call in outcome.tool_calls] == ["ok", "not_approved"]
+
+
+def test_a_request_names_the_rules_that_ask(start):
+    asked = []
+    tools = [Tool(echo, requires_approval=True)]
+    for mode in ("enforce", "off"):
+        runner = start(policies={"approval": {"mode": mode}})
+        runner.run("await echo(value=1)", tools=tools, approve=asked.append)
+    assert [request.rules for request in asked] == [(Rule("approval", "tools-need-approval"),), ()]
 
 
 def test_an_approver_who_never_answers_means_no(start, release):

@@ -27,6 +27,7 @@ from ._outcome import (
     File,
     Finding,
     Outcome,
+    Rule,
     ToolCall,
     Verdict,
 )
@@ -63,6 +64,7 @@ __all__ = [
     "Mount",
     "Options",
     "Outcome",
+    "Rule",
     "Runner",
     "RunnerDied",
     "Session",

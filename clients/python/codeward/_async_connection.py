@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import copy
 import inspect
-import itertools
 import os
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
@@ -14,23 +14,24 @@ from typing import Any
 
 from . import _protocol, _threads
 from ._cancellation import Cancellation
-from ._connection import READ_BYTES
+from ._dispatcher import Ask, Dispatcher, Event, Exchange, Output, Response, Send, Withdrawn
 from ._errors import RunnerDied, Undelivered
-from ._host import Host
-from ._process import Launch, Process
+from ._host import NOBODY, Host
+from ._process import READ_BYTES, Launch, Process
 from ._protocol import Message
 
 
-class _Exchange:
-    """A request that awaits its response."""
+class _Awaited(Exchange):
+    """An exchange that a task awaits."""
 
-    __slots__ = ("host", "response", "tasks", "last_output")
+    __slots__ = ("host", "response", "outputs")
 
-    def __init__(self, host: Host | None, response: asyncio.Future[Message]) -> None:
+    def __init__(self, host: Host, response: asyncio.Future[Message]) -> None:
+        Exchange.__init__(self)
         self.host = host
         self.response = response
-        self.tasks: set[asyncio.Task[None]] = set()
-        self.last_output: asyncio.Task[None] | None = None
+        self.outputs: collections.deque[asyncio.Task[None]] | None = None
+        """Calls of the output callback that have not ended. Each waits for the one before."""
 
 
 class AsyncConnection:
@@ -40,9 +41,7 @@ class AsyncConnection:
         self.loop = asyncio.get_running_loop()
         self.process = Process(launch)
         self.failure: Exception | None = None
-        self._identifiers = itertools.count(1)
-        self._pending: dict[int, _Exchange] = {}
-        self._lines = _protocol.Lines()
+        self._dispatcher: Dispatcher[_Awaited] = Dispatcher()
         self._unsent = bytearray()
         self._ended: asyncio.Future[None] = self.loop.create_future()
         if sys.platform == "win32":  # Its event loops cannot watch an anonymous pipe.
@@ -55,36 +54,37 @@ class AsyncConnection:
         self,
         method: str,
         members: str,
-        host: Host | None = None,
+        host: Host = NOBODY,
         cancel: Cancellation | None = None,
     ) -> Any:
         """Send a request and return its result."""
-        identifier = next(self._identifiers)
-        sent = self._write(_protocol.request(identifier, method, members), identifier)
+        exchange = _Awaited(host, self.loop.create_future())
+        sent = self._write(self._dispatcher.open(exchange, method, members), exchange.id)
         if not sent and self.process.started:
+            self._dispatcher.forget(exchange)
             self.failure = self.failure or RunnerDied("the runner has ended")
             raise Undelivered(str(self.failure))
-        exchange = self._pending[identifier] = _Exchange(host, self.loop.create_future())
         if cancel:
-            stop = partial(self._call_from_thread, self._cancel, identifier)
+            stop = partial(self._call_from_thread, self._cancel, exchange)
             cancel._listen(stop)
         try:
             response = await exchange.response
-            if exchange.last_output:
-                await exchange.last_output
+            if exchange.outputs:
+                await exchange.outputs[-1]
+        except BaseException:  # The task was cancelled, or the output callback failed.
+            self._act(self._dispatcher.abandon(exchange))
+            for task in exchange.outputs or ():
+                task.cancel()
+            raise
         finally:
             if cancel:
                 cancel._forget(stop)
-            self._cancel(identifier)
-            self._pending.pop(identifier, None)
-            for task in exchange.tasks:
-                task.cancel()
         return _protocol.result_of(response)
 
     async def close(self) -> None:
         """Cancel what is under way, and end the process."""
-        for identifier in self._pending:
-            self._cancel(identifier)
+        for exchange in self._dispatcher.pending.values():
+            self._cancel(exchange)
         self.failure = self.failure or RunnerDied("the runner was closed")
         self._stop_writing()
         self.process.requests.close()
@@ -99,9 +99,8 @@ class AsyncConnection:
             if self.loop.is_closed():
                 self.process.replies.close()
 
-    def _cancel(self, identifier: int) -> None:
-        if identifier in self._pending:
-            self._write(_protocol.cancellation(identifier))
+    def _cancel(self, exchange: _Awaited) -> None:
+        self._act(self._dispatcher.cancel(exchange))
 
     def _call_from_thread(self, callback: Callable[..., object], *arguments: Any) -> None:
         try:
@@ -118,91 +117,87 @@ class AsyncConnection:
         self._call_from_thread(self._receive, b"")
 
     def _receive(self, chunk: bytes) -> None:
-        if not chunk:
+        if chunk:
+            self._act(self._dispatcher.feed(chunk))
+        else:
             self._fail_all()
-        for line in self._lines.feed(chunk):
-            try:
-                message = _protocol.decode(line)
-            except ValueError:  # Nothing after a broken message can be trusted.
-                self.process.kill()
-                return
-            if "method" not in message:
-                exchange = self._pending.pop(message["id"], None)
-                if exchange and not exchange.response.done():
-                    exchange.response.set_result(message)
-                continue
-            exchange = self._pending.get(message["params"].get("run"))
-            if exchange is None or exchange.host is None or exchange.response.done():
-                continue
-            if "id" not in message:
-                if message["method"] == "output":
-                    self._output(exchange, exchange.host, message["params"])
-            elif exchange.host.is_async(message):
-                self._await_answer(exchange, exchange.host, message, None)
+
+    def _act(self, events: list[Event]) -> None:
+        for event in events:
+            if type(event) is Ask:
+                if event.exchange.host.is_async(event):
+                    self._answer_on_loop(event, None)
+                else:
+                    _threads.spawn(partial(self._answer_on_thread, event))
+            elif type(event) is Response:
+                if not event.exchange.response.done():
+                    event.exchange.response.set_result(event.message)
+            elif type(event) is Output:
+                self._show(event)
+            elif type(event) is Withdrawn:
+                if event.ask.work:
+                    event.ask.work.cancel()
+            elif type(event) is Send:
+                self._write(event.line)
             else:
-                _threads.spawn(partial(self._answer_on_thread, exchange, exchange.host, message))
+                self.process.kill()
 
     def _fail_all(self) -> None:
-        cause = self.process.cause_of_death(list(self._pending))
+        cause = self.process.cause_of_death(list(self._dispatcher.pending))
         self.failure = self.failure or cause
         self._stop_writing()
         if sys.platform != "win32":
             self.loop.remove_reader(self.process.replies)
         self.process.requests.close()
         self.process.replies.close()
-        while self._pending:
-            response = self._pending.popitem()[1].response
-            if not response.done():
-                response.set_exception(copy.copy(cause))
+        unanswered, events = self._dispatcher.end()
+        self._act(events)
+        for exchange in unanswered:
+            if not exchange.response.done():
+                exchange.response.set_exception(copy.copy(cause))
         self._ended.set_result(None)
 
-    def _answer_on_thread(self, exchange: _Exchange, host: Host, ask: Message) -> None:
-        answer = host.answer(ask)
+    def _answer_on_thread(self, ask: Ask) -> None:
+        answer = ask.exchange.host.answer(ask)
         if isinstance(answer, bytes):
             self._call_from_thread(self._write, answer)
         else:
-            self._call_from_thread(self._await_answer, exchange, host, ask, answer)
+            self._call_from_thread(self._answer_on_loop, ask, answer)
 
-    def _await_answer(
-        self, exchange: _Exchange, host: Host, ask: Message, started: Awaitable[Any] | None
-    ) -> None:
-        task = self._start(exchange, host, self._respond(host, ask, started))
-        if exchange.response.done():
-            task.cancel()
+    def _answer_on_loop(self, ask: Ask, started: Awaitable[Any] | None) -> None:
+        self._start(ask.exchange.host, self._respond(ask, started))
 
-    async def _respond(self, host: Host, ask: Message, started: Awaitable[Any] | None) -> None:
-        self._write(await host.answer_async(ask, started))
+    async def _respond(self, ask: Ask, started: Awaitable[Any] | None) -> None:
+        ask.work = asyncio.current_task(self.loop)
+        self._write(await ask.exchange.host.answer_async(ask, started))
 
-    def _output(self, exchange: _Exchange, host: Host, params: Message) -> None:
-        earlier = exchange.last_output
+    def _show(self, output: Output) -> None:
+        exchange: _Awaited = output.exchange
+        outputs = exchange.outputs = exchange.outputs or collections.deque()
+        earlier = outputs[-1] if outputs else None
 
         async def deliver() -> None:
             if earlier:
                 await earlier
-            assert host.on_output
-            if inspect.isawaitable(shown := host.on_output(params["stream"], params["text"])):
+            assert exchange.host.on_output
+            if inspect.isawaitable(shown := exchange.host.on_output(output.stream, output.text)):
                 await shown
 
-        def stop_on_failure(task: asyncio.Task[None]) -> None:
+        def ended(task: asyncio.Task[None]) -> None:
             error = None if task.cancelled() else task.exception()
-            if error and not exchange.response.done():
+            if error is None:
+                outputs.remove(task)
+            elif not exchange.response.done():
                 exchange.response.set_exception(error)
 
-        exchange.last_output = self._start(exchange, host, deliver())
-        exchange.last_output.add_done_callback(stop_on_failure)
+        outputs.append(self._start(exchange.host, deliver()))
+        outputs[-1].add_done_callback(ended)
 
-    def _start(
-        self, exchange: _Exchange, host: Host, work: Coroutine[Any, Any, None]
-    ) -> asyncio.Task[None]:
+    def _start(self, host: Host, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         if sys.version_info >= (3, 12):
             # An eager task answers a tool that never waits without another turn of the loop.
-            task = asyncio.Task(work, loop=self.loop, context=host.context.copy(), eager_start=True)
-        else:
-            task = host.context.run(self.loop.create_task, work)
-        if not task.done():
-            exchange.tasks.add(task)
-            task.add_done_callback(exchange.tasks.discard)
-        return task
+            return asyncio.Task(work, loop=self.loop, context=host.context.copy(), eager_start=True)
+        return host.context.run(self.loop.create_task, work)
 
     def _write(self, data: bytes, request: int | None = None) -> bool:
         """Write `data` now or when the pipe has room; false if the process is gone."""

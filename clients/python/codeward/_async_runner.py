@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ._async_connection import AsyncConnection
-from ._client import CANCELLED_BEFORE_START, Client, RunOptions, naming
+from ._client import CANCELLED_BEFORE_START, Client, RunOptions, ending_of, naming, report_unseen
 from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession
 from ._outcome import Description, Outcome, Verdict, record
 from ._tools import Tools
@@ -124,7 +124,7 @@ class AsyncSession:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self.close()
+        report_unseen(await self.close())
 
     async def run(self, code: str, **options: Unpack[RunOptions]) -> Outcome:
         """Run `code` with the variables and files that earlier calls left."""
@@ -132,8 +132,13 @@ class AsyncSession:
             raise UnknownSession("the session is not open: use `async with runner.session()`")
         return await self._runner._run(code, self._defaults | options, self.id)
 
-    async def close(self) -> None:
-        """End the session, unless it has ended already."""
+    async def close(self) -> Outcome | None:
+        """Let the interpreter exit, as after a script, unless the session has ended already.
+
+        Returns an outcome if that printed, failed or changed files.
+        """
         if self.id is not None and self._runner.pid:
             with contextlib.suppress(UnknownSession, RunnerDied):
-                await (await self._runner._connect()).request("session.close", naming(self.id))
+                connection = await self._runner._connect()
+                return ending_of(await connection.request("session.close", naming(self.id)))
+        return None

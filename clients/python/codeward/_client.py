@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypedDict
+from json.encoder import encode_basestring_ascii as quoted
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from ._cancellation import Cancellation
 from ._errors import InvalidRequest
 from ._host import Approve, Host, OnOutput
-from ._options import Options, launch
+from ._options import Options, StrPath, launch
+from ._outcome import Outcome
+from ._process import log
 from ._protocol import encode
 from ._tools import Toolbox, Tools
 
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
 
 CANCELLED_BEFORE_START = {
     "status": "cancelled",
+    "text": "The run was cancelled before it started.",
     "stdout": "",
     "stderr": "",
     "stdout_truncated": False,
@@ -43,6 +48,10 @@ class RunOptions(TypedDict, total=False):
     """Shown to the policies, and recorded in the audit log."""
     cancel: Cancellation | None
     """Stops the run from elsewhere."""
+    output_folder: StrPath | None
+    """Saves new and changed files there, whatever their size, in place of returning their data."""
+    end_session: bool
+    """In a session: the interpreter exits after this call, and the session closes."""
 
 
 _RUN_OPTIONS = frozenset(RunOptions.__annotations__)
@@ -57,12 +66,14 @@ class Client:
         tools: Tools | None = None,
         approve: Approve | None = None,
         on_output: OnOutput | None = None,
+        include_detailed_errors: bool = False,
         **options: Unpack[Options],
     ) -> None:
         self._launch = launch(options)
         self._toolbox = self._last_toolbox = Toolbox().holding(tools or ())
         self._approve = approve
         self._on_output = on_output
+        self._detailed_errors = include_detailed_errors
         self._closed = False
         self._locks: dict[int, threading.Lock] = {}
 
@@ -81,6 +92,7 @@ class Client:
             self._toolbox_of(options.get("tools")),
             options.get("approve", self._approve),
             options.get("on_output", self._on_output),
+            self._detailed_errors,
         )
         members = _program(code, host.toolbox, options.get("labels"))
         if session is not None:
@@ -89,6 +101,10 @@ class Client:
             members += ',"stream":true'
         if (seconds := options.get("timeout_seconds")) is not None:
             members += f',"timeout_seconds":{encode(seconds)}'
+        if (folder := options.get("output_folder")) is not None:
+            members += f',"output_folder":{encode(os.path.abspath(folder))}'
+        if options.get("end_session"):
+            members += ',"end_session":true'
         return members, host
 
     def _check(self, code: str, tools: Tools | None, labels: Mapping[str, str] | None) -> str:
@@ -100,11 +116,22 @@ class Client:
 
 def naming(session: str) -> str:
     """The parameter that names a session."""
-    return f'"session":{encode(session)}'
+    return f'"session":{quoted(session)}'
+
+
+def ending_of(closed: Mapping[str, Any]) -> Outcome | None:
+    """The outcome in the result of `session.close`, if there is one."""
+    return Outcome(closed["outcome"]) if "outcome" in closed else None
+
+
+def report_unseen(ending: Outcome | None) -> None:
+    """Log a failed ending that no caller receives, as at the end of a `with` block."""
+    if ending and not ending.ok:
+        log.warning("a session ended with status %s: %r", ending.status, ending.error)
 
 
 def _program(code: str, toolbox: Toolbox, labels: Mapping[str, str] | None) -> str:
     if not isinstance(code, str):
         raise InvalidRequest(f"code must be a str, not {type(code).__name__}")
-    members = f'"code":{encode(code)}{toolbox.declarations}'
+    members = f'"code":{quoted(code)}{toolbox.declarations}'
     return f'{members},"labels":{encode(dict(labels))}' if labels else members

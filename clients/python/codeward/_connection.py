@@ -14,46 +14,39 @@ at a time holds the *turn* to read:
 from __future__ import annotations
 
 import collections
+import contextlib
 import copy
-import itertools
 import os
 import queue
 import threading
 from collections.abc import Awaitable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _protocol, _threads
 from ._cancellation import Cancellation
+from ._dispatcher import Ask, Dispatcher, Event, Exchange, Output, Response, Send, Withdrawn
 from ._errors import RunnerDied, Undelivered
-from ._host import Host
-from ._process import Launch, Process
+from ._host import NOBODY, Host
+from ._process import READ_BYTES, Launch, Process
 from ._protocol import Message
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 # How long a sync tool may hold up the calls behind it.
 _MOMENT_SECONDS = 0.001
-# Below the size at which malloc maps fresh pages for each read.
-READ_BYTES = 1 << 16
 
 
-class _Exchange:
-    """A request that awaits its response."""
+class _Waiting(Exchange):
+    """An exchange that a thread waits for."""
 
-    __slots__ = ("host", "mailbox", "asks", "answering", "watched")
+    __slots__ = ("host", "mailbox", "calls", "watched")
 
-    def __init__(self, host: Host | None) -> None:
+    def __init__(self, host: Host) -> None:
+        Exchange.__init__(self)
         self.host = host
-        # For the caller: output, the response, the runner's death, or None for "start watching".
-        self.mailbox: queue.SimpleQueue[Message | Exception | None] = queue.SimpleQueue()
-        self.asks = 0
-        self.answering: dict[int, Future[None] | None] = {}
+        # An exception is the runner's death, and None means "start watching".
+        self.mailbox: queue.SimpleQueue[Output | Response | Exception | None] = queue.SimpleQueue()
+        self.calls = 0
         self.watched = False
-
-
-_Ask = tuple[_Exchange, Message]
 
 
 class Connection:
@@ -62,32 +55,30 @@ class Connection:
     def __init__(self, launch: Launch) -> None:
         self.process = Process(launch)
         self.failure: Exception | None = None
-        self._identifiers = itertools.count(1)
-        self._pending: dict[int, _Exchange] = {}
+        self._dispatcher: Dispatcher[_Waiting] = Dispatcher()
+        self._pending = self._dispatcher.pending
+        self._unstarted: collections.deque[Ask] = collections.deque()
         self._turn = threading.Lock()
-        self._lines = _protocol.Lines()
-        self._unread: collections.deque[bytes] = collections.deque()
         self._writing = threading.Lock()
 
     def request(
         self,
         method: str,
         members: str,
-        host: Host | None = None,
+        host: Host = NOBODY,
         cancel: Cancellation | None = None,
         expect_asks: bool = False,
     ) -> Any:
         """Send a request and return its result."""
-        identifier = next(self._identifiers)
-        exchange = self._pending[identifier] = _Exchange(host)
+        exchange = _Waiting(host)
         stop = None
         try:
-            if not self._write(_protocol.request(identifier, method, members), identifier):
-                self._pending.pop(identifier, None)
+            if not self._write(self._dispatcher.open(exchange, method, members), exchange.id):
+                self._dispatcher.forget(exchange)
                 self.failure = self.failure or self.process.cause_of_death([])
                 raise Undelivered(str(self.failure)) if self.process.started else self.failure
             if cancel:
-                stop = partial(_threads.spawn, partial(self._cancel, identifier))
+                stop = partial(self._cancel, exchange)
                 cancel._listen(stop)
             if expect_asks:
                 # The helper wakes while the runner is still checking the code.
@@ -95,16 +86,11 @@ class Connection:
                 _threads.spawn(self._help)
             response = self._wait(exchange, may_read=not expect_asks)
         except BaseException:  # KeyboardInterrupt, or a fault in the output callback.
-            exchange.host = None
-            _threads.spawn(partial(self._cancel, identifier))
+            self._act(self._dispatcher.abandon(exchange))
             raise
         finally:
             if cancel and stop:
                 cancel._forget(stop)
-            if exchange.answering:
-                for awaited in list(exchange.answering.values()):
-                    if awaited:
-                        awaited.cancel()
         return _protocol.result_of(response)
 
     def close(self) -> None:
@@ -122,120 +108,132 @@ class Connection:
                 self._read()
             self.process.replies.close()
 
-    def _cancel(self, identifier: int) -> None:
-        if identifier in self._pending:
-            self._write(_protocol.cancellation(identifier))
-            self._help()
+    def _cancel(self, exchange: _Waiting) -> None:
+        self._act(self._dispatcher.cancel(exchange))
 
-    def _wait(self, exchange: _Exchange, may_read: bool) -> Message:
+    def _wait(self, exchange: _Waiting, may_read: bool) -> Message:
         mailbox = exchange.mailbox
         if may_read and self._turn.acquire(False):
-            ask = None
             try:
-                while ask is None and mailbox.empty():
-                    ask = self._read()
+                while not self._unstarted and mailbox.empty():
+                    self._read()
             finally:
                 self._turn.release()
-                if self._pending:
-                    _threads.spawn(partial(self._help, ask))
+                if self._pending or self._unstarted:
+                    _threads.spawn(self._help)
         while True:
-            asks = exchange.asks
+            calls = exchange.calls
             try:
                 item = mailbox.get(timeout=_MOMENT_SECONDS if exchange.watched else None)
             except queue.Empty:
-                if exchange.asks == asks:
+                if exchange.calls == calls:
                     exchange.watched = False
                     if not self._turn.locked():
                         _threads.spawn(self._help)
                 continue
-            if item is None:
-                continue
+            if type(item) is Response:
+                return item.message
             if isinstance(item, Exception):
                 raise copy.copy(item)
-            if "method" not in item:
-                return item
-            if exchange.host and exchange.host.on_output:
-                exchange.host.on_output(item["params"]["stream"], item["params"]["text"])
+            if type(item) is Output and exchange.host.on_output:
+                exchange.host.on_output(item.stream, item.text)
 
-    def _help(self, ask: _Ask | None = None) -> None:
-        """Answer `ask`, then read and answer until nothing is due or another thread reads."""
+    def _help(self) -> None:
+        """Answer and read, until nothing is due or another thread reads."""
+        unstarted = self._unstarted
         while True:
-            if ask:
-                self._answer(*ask)
-                ask = None
+            while unstarted:
+                try:
+                    ask = unstarted.popleft()
+                except IndexError:  # Another helper was quicker.
+                    break
+                self._answer(ask)
             if not self._pending or not self._turn.acquire(False):
                 return
             try:
-                while ask is None and self._pending:
-                    ask = self._read()
+                while not unstarted and self._pending:
+                    self._read()
             finally:
                 self._turn.release()
 
-    def _read(self) -> _Ask | None:
-        """Deliver one message, or return it if it needs an answer. The turn must be held."""
+    def _read(self) -> None:
+        """Wait for more from the runner, and act on it. The turn must be held."""
         try:
-            while not self._unread:
-                chunk = self.process.replies.read(READ_BYTES)
-                if not chunk:
-                    self._fail_all()
-                    return None
-                self._unread.extend(self._lines.feed(chunk))
-            message = _protocol.decode(self._unread.popleft())
-        except (OSError, ValueError):  # Nothing after a broken message can be trusted.
+            chunk = self.process.replies.read(READ_BYTES)
+        except (OSError, ValueError):
             self.process.kill()
+            chunk = b""
+        if chunk:
+            self._act(self._dispatcher.feed(chunk))
+        else:
             self._fail_all()
-            return None
-        if "method" not in message:
-            if exchange := self._pending.pop(message["id"], None):
-                exchange.mailbox.put(message)
-        elif exchange := self._pending.get(message["params"].get("run")):
-            if "id" in message:
-                return exchange, message
-            if message["method"] == "output":
-                exchange.mailbox.put(message)
-        return None
+
+    def _act(self, events: list[Event]) -> None:
+        for event in events:
+            if type(event) is Ask:
+                self._unstarted.append(event)
+            elif type(event) is Response or type(event) is Output:
+                event.exchange.mailbox.put(event)
+            elif type(event) is Withdrawn:
+                if task := event.ask.work:
+                    with contextlib.suppress(RuntimeError):  # Its loop is closed.
+                        task.get_loop().call_soon_threadsafe(task.cancel)
+            elif type(event) is Send:
+                # A write can block, and this thread may hold the turn or be in a signal handler.
+                _threads.spawn(partial(self._write_and_help, event.line))
+            else:
+                self.process.kill()
+                self._fail_all()
+
+    def _write_and_help(self, line: bytes) -> None:
+        self._write(line)
+        self._help()
 
     def _fail_all(self) -> None:
         cause = self.process.cause_of_death(list(self._pending))
         self.failure = self.failure or cause
-        while self._pending:
-            self._pending.popitem()[1].mailbox.put(cause)
+        unanswered, events = self._dispatcher.end()
+        self._act(events)
+        for exchange in unanswered:
+            exchange.mailbox.put(cause)
 
-    def _answer(self, exchange: _Exchange, ask: Message) -> None:
-        host = exchange.host
-        if host is None:  # The caller has left, and the run is being cancelled.
+    def _answer(self, ask: Ask) -> None:
+        exchange: _Waiting = ask.exchange
+        if exchange.host.is_async(ask):
+            self._answer_on_loop(ask, None)
             return
-        if host.is_async(ask):
-            self._answer_on_loop(exchange, host, ask, None)
-            return
-        exchange.asks += 1
-        if self._unread or exchange.answering or len(self._pending) > 1:
+        exchange.calls += 1
+        alone = len(exchange.asks) == len(self._pending) == 1 and exchange.id in self._pending
+        if not alone or self._unstarted or exchange.abandoned:
             _threads.spawn(self._help)
         elif not exchange.watched:
             exchange.watched = True
             exchange.mailbox.put(None)
-        exchange.answering[ask["id"]] = None
-        answer = host.answer(ask)
-        del exchange.answering[ask["id"]]
+        answer = exchange.host.answer(ask)
         if isinstance(answer, bytes):
             self._write(answer)
         else:
-            self._answer_on_loop(exchange, host, ask, answer)
+            self._answer_on_loop(ask, answer)
 
-    def _answer_on_loop(
-        self, exchange: _Exchange, host: Host, ask: Message, started: Awaitable[Any] | None
-    ) -> None:
+    def _answer_on_loop(self, ask: Ask, started: Awaitable[Any] | None) -> None:
         import asyncio
 
-        async def respond() -> None:
-            self._write(await host.answer_async(ask, started))
+        host: Host = ask.exchange.host
 
-        loop = _threads.background_loop()
-        awaited = host.context.copy().run(asyncio.run_coroutine_threadsafe, respond(), loop)
-        exchange.answering[ask["id"]] = awaited
-        awaited.add_done_callback(lambda _: exchange.answering.pop(ask["id"]))
-        if ask["params"]["run"] not in self._pending:
-            awaited.cancel()
+        async def respond() -> None:
+            ask.work = asyncio.current_task()
+            line = await host.answer_async(ask, started)
+            if host.loop:  # The application's loop must not wait for a full pipe.
+                _threads.spawn(partial(self._write, line))
+            else:
+                self._write(line)
+
+        work, loop = respond(), host.loop or _threads.background_loop()
+        try:
+            loop.call_soon_threadsafe(loop.create_task, work, context=host.context.copy())
+        except RuntimeError:
+            work.close()
+            self._write(ask.fail("the application's event loop is closed"))
 
     def _write(self, data: bytes, request: int | None = None) -> bool:
         """Write all of `data`; false if the process is gone."""

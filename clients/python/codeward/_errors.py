@@ -30,7 +30,14 @@ class Unavailable(CodewardError):
 
 
 class ToolError(Exception):
-    """Raise this in a tool to fail the call with a message that is meant for the code."""
+    """Raise this in a tool to fail the call with a message that the code and the model may read.
+
+    Of any other exception they learn only the name of its class.
+    """
+
+
+class BadArgument(ToolError):
+    """The code passed a value that the tool cannot take. The text holds nothing of the host's."""
 
 
 class Undelivered(RunnerDied):

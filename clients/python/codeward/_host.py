@@ -1,4 +1,4 @@
-"""The host's side of one run: answering tool calls and approval requests."""
+"""The application's side of one run: its callbacks, and what the code may learn from them."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ import contextvars
 import inspect
 from collections.abc import Awaitable, Callable
 from threading import current_thread, main_thread
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from . import _protocol
+from ._dispatcher import Ask
 from ._errors import ToolError
-from ._outcome import ApprovalRequest, record
+from ._outcome import ApprovalRequest, approval_request
 from ._process import log
-from ._protocol import Message
+from ._protocol import why_not_json
 from ._tools import Toolbox
+
+if TYPE_CHECKING:
+    import asyncio
 
 Approve = Callable[[ApprovalRequest], bool | Awaitable[bool]]
 OnOutput = Callable[[Literal["stdout", "stderr"], str], object]
@@ -24,64 +27,96 @@ _PLAIN = frozenset([dict, list, str, int, float, bool, type(None)])
 class Host:
     """The callbacks of one run, and the context variables of whoever started it."""
 
-    __slots__ = ("toolbox", "approve", "on_output", "context")
+    __slots__ = ("toolbox", "approve", "on_output", "detailed_errors", "context", "loop")
 
     def __init__(
-        self, toolbox: Toolbox, approve: Approve | None, on_output: OnOutput | None
+        self,
+        toolbox: Toolbox,
+        approve: Approve | None = None,
+        on_output: OnOutput | None = None,
+        detailed_errors: bool = False,
     ) -> None:
         self.toolbox = toolbox
         self.approve = approve
         self.on_output = on_output
+        self.detailed_errors = detailed_errors
         self.context = contextvars.copy_context()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """Where a sync runner awaits async callbacks, if not on its own background loop."""
 
-    def is_async(self, ask: Message) -> bool:
+    def is_async(self, ask: Ask) -> bool:
         """Whether the callback for this request of the runner is a coroutine function."""
-        if ask["method"] != "tool.call":
+        if ask.method != "tool.call":
             return inspect.iscoroutinefunction(self.approve)
-        tool = self.toolbox.by_name.get(ask["params"]["name"])
+        tool = self.toolbox.by_name.get(ask.params["name"])
         return tool is not None and tool._is_async
 
-    def answer(self, ask: Message) -> bytes | Awaitable[Any]:
+    def answer(self, ask: Ask) -> bytes | Awaitable[Any]:
         """Run a sync callback. If it hands back an awaitable, pass that on to `answer_async`."""
+        if ask.withdrawn:
+            return ask.fail()
         try:
             value = self.context.copy().run(self._call, ask)
         except BaseException as error:  # Even SystemExit only fails this one call.
-            return _failed(ask, error)
+            return self._failed(ask, error)
         if type(value) not in _PLAIN and inspect.isawaitable(value):
             return value
-        return _answered(ask, value)
+        return self._answered(ask, value)
 
-    async def answer_async(self, ask: Message, started: Awaitable[Any] | None = None) -> bytes:
-        """Await an async callback."""
+    async def answer_async(self, ask: Ask, started: Awaitable[Any] | None = None) -> bytes:
+        """Await an async callback. Set `ask.work` first, so that no withdrawal is missed."""
+        if ask.withdrawn:
+            if inspect.iscoroutine(started):
+                started.close()
+            return ask.fail()
         try:
-            return _answered(ask, await (started or self._call(ask)))
+            value = await (started or self._call(ask))
         except GeneratorExit:
             raise
         except BaseException as error:  # A tool that is cancelled from within has failed too.
             if isinstance(error, KeyboardInterrupt) and current_thread() is main_thread():
                 raise
-            return _failed(ask, error)
+            return self._failed(ask, error)
+        return self._answered(ask, value)
 
-    def _call(self, ask: Message) -> Any:
-        params = ask["params"]
-        if ask["method"] == "tool.call":
-            return self.toolbox.by_name[params["name"]]._invoke(params["arguments"])
-        if ask["method"] == "approval.request":
-            return self.approve is not None and self.approve(record(ApprovalRequest, params))
-        raise ToolError(f"this client does not know the method {ask['method']}")
+    def _call(self, ask: Ask) -> Any:
+        if ask.method == "tool.call":
+            return self.toolbox.by_name[ask.params["name"]]._invoke(ask.params["arguments"])
+        if ask.method == "approval.request":
+            return self.approve is not None and self.approve(approval_request(ask.params))
+        raise ToolError(f"this client does not know the method {ask.method}")
+
+    def _answered(self, ask: Ask, value: Any) -> bytes:
+        if ask.method == "approval.request":
+            # Only True is a yes: the text "no", as `input` returns it, is truthy.
+            return ask.answer({"approved": value is True})
+        try:
+            return ask.answer(value)
+        except BaseException as error:  # Encoding runs the application's serialisers.
+            log.warning("the tool %r gave no JSON", ask.params.get("name"), exc_info=error)
+            why = why_not_json(error) or self._told(error)
+            return ask.fail(f"the tool's answer is not JSON: {why}")
+
+    def _failed(self, ask: Ask, error: BaseException) -> bytes:
+        if ask.withdrawn and not isinstance(error, Exception):  # It was cancelled, as asked.
+            return ask.fail()
+        if ask.method == "approval.request":
+            log.error("the approval callback failed, so the answer is no", exc_info=error)
+            return ask.answer({"approved": False})
+        report = log.info if isinstance(error, ToolError) else log.warning
+        report("the tool %r failed", ask.params.get("name"), exc_info=error)
+        return ask.fail(self._told(error))
+
+    def _told(self, error: BaseException) -> str:
+        """What the code, and so the model, learns of an exception, whose text may hold a secret."""
+        name = type(error).__name__
+        try:
+            if isinstance(error, ToolError):
+                return str(error) or name
+            return f"{name}: {error}" if self.detailed_errors and str(error) else name
+        except Exception:  # Its `__str__` failed, and the call must still be answered.
+            return name
 
 
-def _answered(ask: Message, value: Any) -> bytes:
-    if ask["method"] == "approval.request":
-        # Only True is a yes: the text "no", as `input` returns it, is truthy.
-        value = {"approved": value is True}
-    return _protocol.answer(ask["id"], value)
-
-
-def _failed(ask: Message, error: BaseException) -> bytes:
-    if ask["method"] != "approval.request":
-        log.debug("the tool %r failed", ask["params"].get("name"), exc_info=error)
-        return _protocol.failure(ask["id"], error)
-    if isinstance(error, Exception):
-        log.error("the approval callback failed, so the answer is no", exc_info=error)
-    return _answered(ask, False)
+NOBODY = Host(Toolbox())
+"""For requests that run no code of the caller's: it has no tools, and approves nothing."""

@@ -31,6 +31,7 @@ class Limits(TypedDict, total=False):
     stdout_bytes: int
     stderr_bytes: int
     result_bytes: int
+    text_chars: int
     file_bytes: int
     total_file_bytes: int
     tool_calls_in_flight: int
@@ -39,6 +40,7 @@ class Limits(TypedDict, total=False):
     queued_runs: int
     sessions: int
     session_idle_seconds: float
+    runner_memory_bytes: int
 
 
 class Options(TypedDict, total=False):

@@ -48,13 +48,17 @@ class Finding:
 
 @dataclass(frozen=True)
 class File:
-    """A file that the code made or changed. Without `data`, `omitted` gives the reason."""
+    """A file that the code made or changed.
+
+    It has `data`, or the path on the `host` where it was saved, or the reason it was `omitted`.
+    """
 
     path: str
     media_type: str
     size: int
     data: bytes | None = field(default=None, repr=False)
     omitted: str | None = None
+    host: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,14 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Rule:
+    """One rule of one policy."""
+
+    policy: str
+    rule: str
+
+
+@dataclass(frozen=True)
 class ApprovalRequest:
     """A question for a person: about the whole run, or, if `tool` is set, about one call."""
 
@@ -73,12 +85,20 @@ class ApprovalRequest:
     code: str
     tool: str | None = None
     arguments: dict[str, Any] | None = None
+    rules: tuple[Rule, ...] = ()
+    """The rules that ask; none if only a tool's `requires_approval` does."""
 
     def __str__(self) -> str:
         """The question, with control characters escaped so that code cannot hide in a terminal."""
         subject = self.code if self.tool is None else f"{self.tool}({self.arguments!r})"
         text = f"{subject}\n{self.reason}".expandtabs()
         return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def approval_request(params: Mapping[str, Any]) -> ApprovalRequest:
+    """The question in the parameters of `approval.request`."""
+    rules = tuple(record(Rule, rule) for rule in params.get("rules", ()))
+    return record(ApprovalRequest, {**params, "rules": rules})
 
 
 @dataclass(frozen=True)
@@ -127,7 +147,9 @@ class Verdict:
 
     def __repr__(self) -> str:
         shown = (
-            f"{k}={v!r}" for k, v in self._reply.items() if k != "files" and (v or k == "result")
+            f"{key}={value!r}"
+            for key, value in self._reply.items()
+            if key not in ("files", "text") and (value or key == "result")
         )
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -136,6 +158,16 @@ class Outcome(Verdict):
     """Everything that one run did, whatever its status."""
 
     __slots__ = ()
+
+    @property
+    def id(self) -> str | None:
+        """The run's id, as in the audit log. None if the runner began no run."""
+        return self._reply.get("id") or None
+
+    @property
+    def text(self) -> str:
+        """All that a model should read of the run, within `limits.text_chars`."""
+        return str(self._reply["text"])
 
     @property
     def result(self) -> Any:

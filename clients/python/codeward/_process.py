@@ -19,6 +19,8 @@ from ._errors import RunnerDied, StartError, Undelivered
 
 log = logging.getLogger("codeward")
 
+# Below the size at which malloc maps fresh pages for each read.
+READ_BYTES = 1 << 16
 _EXIT_SECONDS = 5
 _LEVELS = {"ERROR": logging.ERROR, "WARN": logging.WARNING, "INFO": logging.INFO}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import decimal
 import json
+import sys
 from typing import Any
 
 from . import _errors
@@ -20,6 +21,12 @@ _ERRORS: dict[int, type[_errors.CodewardError]] = {
     -32003: _errors.Unavailable,
 }
 _TOOL_FAILED = -32000
+# Python's own default. Converting an integer takes time that grows with the square of its digits.
+_INTEGER_DIGITS = 4300
+
+
+class _UnknownType(TypeError):
+    """Its text names only a type, so the code may read it."""
 
 
 def _record_as_object(value: Any) -> Any:
@@ -27,7 +34,7 @@ def _record_as_object(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(type(value), "model_dump"):  # pydantic
         return value.model_dump(mode="json")
-    raise TypeError(f"JSON cannot hold a value of type {type(value).__name__}")
+    raise _UnknownType(f"JSON cannot hold a value of type {type(value).__name__}")
 
 
 # A cycle ends in RecursionError, which is caught; looking for one would slow every large payload.
@@ -37,27 +44,25 @@ encode = json.JSONEncoder(
 _parse = json.JSONDecoder().raw_decode
 
 
-def _long_integer(digits: str) -> int:
-    """Read an integer past the interpreter's limit on digits, in less than quadratic time."""
-    if len(digits) <= 640:  # The lowest that the limit can be set.
-        return int(digits)
-    if digits[0] == "-":
-        return -_long_integer(digits[1:])
-    half = len(digits) // 2
-    scale: int = 10**half
-    return _long_integer(digits[:-half]) * scale + _long_integer(digits[-half:])
+def why_not_json(error: BaseException) -> str | None:
+    """Why `encode` failed, in words that quote no value. None if a serialiser raised the error."""
+    if isinstance(error, _UnknownType):
+        return str(error)
+    if isinstance(error, RecursionError):
+        return "it holds itself, or is nested too deeply"
+    text = str(error) if type(error) in (ValueError, TypeError) else ""
+    if "int_max_str_digits" in text:
+        return f"it holds an integer of more than {sys.get_int_max_str_digits()} digits"
+    if text.startswith("Out of range float"):
+        return "it holds NaN or an infinity"
+    if text.startswith("keys must be"):
+        return "it holds a key that is not a string or a number"
+    return None
 
 
-def _encode_long_integers(value: Any) -> str:
-    """`encode`, slowly, without lifting the limit on digits for the whole host."""
-    if type(value) is int:
-        return str(decimal.Decimal(value))
-    if isinstance(value, list | tuple):
-        return "[" + ",".join(map(_encode_long_integers, value)) + "]"
-    if isinstance(value, dict):
-        pairs = (encode({key: 0})[1:-2] + _encode_long_integers(v) for key, v in value.items())
-        return "{" + ",".join(pairs) + "}"
-    return encode(value)
+def _integer_or_text(digits: str) -> int | str:
+    # `Decimal` is exempt from the interpreter's limit, which the application may have lowered.
+    return int(decimal.Decimal(digits)) if len(digits.lstrip("-")) <= _INTEGER_DIGITS else digits
 
 
 def decode(line: bytes) -> Message:
@@ -66,7 +71,7 @@ def decode(line: bytes) -> Message:
     try:
         message: Message = _parse(text)[0]
     except ValueError:
-        message = json.loads(text, parse_int=_long_integer)
+        message = json.loads(text, parse_int=_integer_or_text)
     if not isinstance(message, dict):
         raise ValueError("a message must be an object")
     return message
@@ -84,24 +89,12 @@ def cancellation(run: int) -> bytes:
 
 
 def answer(identifier: int, value: Any) -> bytes:
-    """The answer to a request of the runner; a failure if JSON cannot hold the value."""
-    try:
-        try:
-            text = encode(value)
-        except ValueError as error:
-            if "int_max_str_digits" not in str(error):
-                raise
-            text = _encode_long_integers(value)
-        return f'{{"jsonrpc":"2.0","id":{identifier},"result":{text}}}\n'.encode()
-    except Exception as error:
-        return failure(identifier, _errors.ToolError(f"the tool's answer is not JSON: {error}"))
+    """The answer to a request of the runner. Raises if JSON cannot hold the value."""
+    return f'{{"jsonrpc":"2.0","id":{identifier},"result":{encode(value)}}}\n'.encode()
 
 
-def failure(identifier: int, error: BaseException) -> bytes:
-    """The answer to a tool call that raised."""
-    text = str(error)
-    if not isinstance(error, _errors.ToolError):
-        text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+def failure(identifier: int, text: str) -> bytes:
+    """The answer to a request of the runner that failed."""
     # A lone surrogate, as in a file name that is not UTF-8, is not text to the runner.
     detail = {"code": _TOOL_FAILED, "message": text.encode(errors="backslashreplace").decode()}
     return f'{{"jsonrpc":"2.0","id":{identifier},"error":{encode(detail)}}}\n'.encode()

@@ -9,13 +9,15 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ._client import CANCELLED_BEFORE_START, Client, RunOptions, naming
+from ._client import CANCELLED_BEFORE_START, Client, RunOptions, ending_of, naming, report_unseen
 from ._connection import Connection
 from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession
 from ._outcome import Description, Outcome, Verdict, record
 from ._tools import Tools
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from typing_extensions import Self, Unpack
 
 
@@ -70,8 +72,15 @@ class Runner(Client):
         # One lock for each process: a fork may copy the parent's while another thread holds it.
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
-    def _run(self, code: str, options: RunOptions, session: str | None) -> Outcome:
+    def _run(
+        self,
+        code: str,
+        options: RunOptions,
+        session: str | None,
+        loop: AbstractEventLoop | None = None,
+    ) -> Outcome:
         members, host = self._execution(code, options, session)
+        host.loop = loop
         cancel = options.get("cancel")
         if cancel and cancel.cancelled:
             return Outcome(dict(CANCELLED_BEFORE_START))
@@ -120,14 +129,18 @@ class Session:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        report_unseen(self.close())
 
     def run(self, code: str, **options: Unpack[RunOptions]) -> Outcome:
         """Run `code` with the variables and files that earlier calls left."""
         return self._runner._run(code, self._defaults | options, self.id)
 
-    def close(self) -> None:
-        """End the session, unless it has ended already."""
+    def close(self) -> Outcome | None:
+        """Let the interpreter exit, as after a script, unless the session has ended already.
+
+        Returns an outcome if that printed, failed or changed files.
+        """
         if self._runner.pid:
             with contextlib.suppress(UnknownSession, RunnerDied):
-                self._runner._connect().request("session.close", naming(self.id))
+                return ending_of(self._runner._connect().request("session.close", naming(self.id)))
+        return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import datetime
 import decimal
@@ -16,6 +15,9 @@ import uuid
 from collections import abc
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+from ._errors import BadArgument, ToolError
+from ._process import log
 
 Schema = dict[str, Any]
 Convert = Callable[[Any], Any]
@@ -34,6 +36,46 @@ _JSON_TYPES: dict[type, str] = {
 def _timestamp(text: str) -> datetime.datetime:
     # Python 3.10 does not read the usual "Z".
     return datetime.datetime.fromisoformat(text.replace("Z", "+00:00"))
+
+
+def _checked(convert: Convert, what: str) -> Convert:
+    """A conversion of the standard library's, which can fail only through the value given."""
+
+    def read(value: Any) -> Any:
+        try:
+            return convert(value)
+        except (TypeError, ValueError, ArithmeticError):
+            raise BadArgument(f"{value!r:.100} is not {what}") from None
+
+    return read
+
+
+def _validated(model: Any) -> Convert:
+    def read(value: Any) -> Any:
+        try:
+            return model.model_validate(value)
+        except ValueError as error:
+            if mistake := as_bad_argument(error):
+                raise mistake from error
+            raise
+
+    return read
+
+
+def as_bad_argument(error: BaseException | None) -> BadArgument | None:
+    """What the code may read of pydantic's `ValidationError`; None for any other exception."""
+    pydantic = sys.modules.get("pydantic_core")
+    if pydantic is None or not isinstance(error, pydantic.ValidationError):
+        return None
+    problems = []
+    for problem in error.errors():
+        raised, why = problem.get("ctx", {}).get("error"), problem["msg"]
+        if isinstance(raised, BaseException) and not isinstance(raised, ToolError):
+            # A validator is the application's code, so its text is as private as a tool's.
+            log.warning("a validator of %s refused an argument", error.title, exc_info=raised)
+            why = f"refused by a validator ({type(raised).__name__})"
+        problems.append(": ".join([*map(str, problem["loc"]), why]))
+    return BadArgument("; ".join(problems))
 
 
 # Types that travel as strings: their JSON Schema format, and how to read them.
@@ -145,9 +187,17 @@ def _object(members: Mapping[str, Shape], required: list[str], rest: Shape | Non
     others = rest or Shape({})
     if not any(shape.convert for shape in (*members.values(), others)):
         return Shape(schema)
-    return Shape(
-        schema, lambda value: {k: members.get(k, others).read(v) for k, v in value.items()}
-    )
+
+    def convert(value: dict[str, Any]) -> dict[str, Any]:
+        converted = {}
+        for key, item in value.items():
+            try:
+                converted[key] = members.get(key, others).read(item)
+            except BadArgument as mistake:
+                raise BadArgument(f"{key}: {mistake}") from mistake.__cause__
+        return converted
+
+    return Shape(schema, convert)
 
 
 def _union(options: list[Shape]) -> Shape:
@@ -158,13 +208,16 @@ def _union(options: list[Shape]) -> Shape:
     def convert(value: Any) -> Any:
         exact = _JSON_TYPES[type(value)]
         near = {"integer": "number", "number": "integer"}.get(exact)
+        failure: Exception | None = None
         for kinds in ((exact, None), (near,)):
             for option in options:
                 listed = value in option.schema.get("enum", [value])
                 if listed and option.schema.get("type") in kinds:
-                    with contextlib.suppress(TypeError, ValueError, ArithmeticError):
+                    try:
                         return option.read(value)
-        raise ValueError(f"{value!r} is none of the types that the tool takes")
+                    except (BadArgument, TypeError, ValueError, ArithmeticError) as error:
+                        failure = failure or error
+        raise failure or BadArgument(f"{value!r:.100} is none of the types that the tool takes")
 
     return Shape(schema, convert)
 
@@ -219,16 +272,18 @@ class _Builder:
             return Shape({"type": _JSON_TYPES[kind]})
         if kind in _WRITTEN_AS_TEXT:
             name, convert = _WRITTEN_AS_TEXT[kind]
-            return Shape({"type": "string", "format": name}, convert)
+            return Shape({"type": "string", "format": name}, _checked(convert, f"a valid {name}"))
         if issubclass(kind, enum.Enum):
-            return Shape({"enum": [member.value for member in kind]}, kind)
+            return Shape(
+                {"enum": [member.value for member in kind]}, _checked(kind, f"a {kind.__name__}")
+            )
         if hasattr(kind, "model_json_schema") and hasattr(kind, "model_validate"):  # pydantic
             try:
                 schema = kind.model_json_schema()
             except Exception:  # Some models have no schema; their own validation still applies.
                 schema = {"type": "object"}
             self.definitions.update(schema.pop("$defs", {}))
-            return Shape(schema, kind.model_validate)
+            return Shape(schema, _validated(kind))
         if dataclasses.is_dataclass(kind) or hasattr(kind, "__required_keys__"):
             return self._record(kind)
         return Shape({})
@@ -238,6 +293,8 @@ class _Builder:
         schema = {"type": "array", "items": item.schema}
         if kind is list and not item.convert:
             return Shape(schema)
+        if kind in (set, frozenset) and not item.convert:
+            return Shape(schema, _checked(kind, "a list of values that a set can hold"))
         return Shape(schema, lambda value: kind(map(item.read, value)))
 
     def _tuple(self, items: list[Shape]) -> Shape:
@@ -251,7 +308,7 @@ class _Builder:
 
     def _mapping(self, key_type: Any, value_type: Any) -> Shape:
         # Keys are strings in JSON, whatever they were in the code.
-        key = Shape({}, int) if key_type is int else self.shape(key_type)
+        key = Shape({}, _checked(int, "an integer")) if key_type is int else self.shape(key_type)
         item = self.shape(value_type)
         schema = {"type": "object", "additionalProperties": item.schema or True}
         if not key.convert and not item.convert:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextvars
 import os
 import queue
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     import asyncio
+    from concurrent.futures import Future
 
+_T = TypeVar("_T")
 Job = Callable[[], object]
 
 _IDLE_SECONDS = 60
@@ -28,6 +31,28 @@ def spawn(job: Job) -> None:
         inbox = queue.SimpleQueue()
         threading.Thread(target=_work, args=(inbox,), name="codeward-tool", daemon=True).start()
     inbox.put(job)
+
+
+def submit(job: Callable[[], _T]) -> Future[_T]:
+    """`spawn`, with the caller's context variables, for a job whose result is wanted."""
+    from concurrent.futures import Future
+
+    ended: Future[_T] = Future()
+    ended.set_running_or_notify_cancel()
+    context = contextvars.copy_context()
+
+    def work() -> None:
+        try:
+            ended.set_result(context.run(job))
+        except (
+            StopIteration
+        ) as error:  # asyncio refuses to carry this one, and would wait for ever.
+            ended.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            ended.set_exception(error)
+
+    spawn(work)
+    return ended
 
 
 def _work(inbox: queue.SimpleQueue[Job]) -> None:

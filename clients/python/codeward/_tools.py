@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, overload
 
 from . import _schema
-from ._errors import InvalidRequest
+from ._errors import BadArgument, InvalidRequest
 from ._protocol import encode
 
 
@@ -107,10 +107,21 @@ class Tool:
         _, convert, positional, _ = self._signature
         if convert:
             arguments = convert(arguments)
-        if positional:
-            leading = [arguments.pop(each.name, each.default) for each in positional]
+        leading = [arguments.pop(p.name, p.default) for p in positional] if positional else ()
+        try:
             return self.function(*leading, **arguments)
-        return self.function(**arguments)
+        except TypeError:
+            self._check_binding(leading, arguments)
+            raise
+
+    def _check_binding(self, leading: Iterable[Any], arguments: dict[str, Any]) -> None:
+        """Name a missing or unknown argument, which a schema given by hand can let through."""
+        try:
+            inspect.signature(self.function, follow_wrapped=False).bind(*leading, **arguments)
+        except TypeError as mistake:
+            raise BadArgument(str(mistake)) from None
+        except ValueError:  # It publishes no signature.
+            pass
 
 
 @overload

@@ -1,0 +1,74 @@
+"""The framework's function tools, as tools that code can call."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from agent_framework import FunctionInvocationContext, FunctionTool
+
+from .. import _schema, _threads
+from .._tools import Tool, with_returns
+
+
+def declare(tool: FunctionTool, outer: FunctionInvocationContext | None = None) -> Tool:
+    """`tool`, to be called within the `execute_code` call whose context is `outer`."""
+
+    async def call(**arguments: Any) -> Any:
+        assert outer, "this declaration is only for a description"
+        context = FunctionInvocationContext(
+            function=tool, arguments=arguments, session=outer.session, kwargs=outer.kwargs
+        )
+        try:
+            return await _awaited_to_its_end(tool).invoke(
+                arguments=arguments, context=context, skip_parsing=True
+            )
+        except TypeError as error:
+            # The framework raises this from the error of the tool's input model.
+            is_input = tool.input_model and tool.input_model.__name__ == getattr(
+                error.__cause__, "title", None
+            )
+            if is_input and (mistake := _schema.as_bad_argument(error.__cause__)):
+                raise mistake from error
+            raise
+
+    annotation = getattr(tool.func, "__annotations__", {}).get("return", Any)
+    return Tool(
+        call,
+        name=tool.name,
+        description=with_returns(tool.description, _schema.spelt(tool.func or tool, annotation)),
+        input_schema=tool.parameters(),
+        requires_approval=tool.approval_mode == "always_require",
+    )
+
+
+def _awaited_to_its_end(tool: FunctionTool) -> FunctionTool:
+    """`tool`, such that cancelling a call waits for the thread of a sync function.
+
+    The framework's own way returns at once, and the runner would start the next call beside it.
+    """
+    function = tool.func.func if isinstance(tool.func, FunctionTool) else tool.func
+    if inspect.iscoroutinefunction(function) or getattr(tool, "_invoke_sync_on_event_loop", False):
+        return tool
+
+    async def on_thread(*_instance: object, **arguments: Any) -> Any:
+        # Through the original, which binds its own instance and counts its invocations.
+        value = await _outlasting_cancellation(partial(tool, **arguments))
+        return await value if inspect.isawaitable(value) else value
+
+    stand_in = copy.copy(tool)
+    stand_in.func = on_thread
+    return stand_in
+
+
+async def _outlasting_cancellation(job: Callable[[], Any]) -> Any:
+    ended = asyncio.wrap_future(_threads.submit(job))
+    try:
+        return await asyncio.shield(ended)
+    except asyncio.CancelledError:
+        await ended
+        raise
