@@ -1,4 +1,4 @@
-//! Asks a person about runs and tool calls.
+//! Asks a person about runs and tool calls, and bans tools.
 
 use codeward_sdk::*;
 
@@ -17,6 +17,11 @@ const CALL: Rule = Rule {
     summary: "Each call of such a tool needs approval",
     help: "A person must approve this call; if they refuse, it raises an exception.",
 };
+const BANNED: Rule = Rule {
+    id: "tool-banned",
+    summary: "Some tools may not be called",
+    help: "Do without this tool.",
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,6 +31,8 @@ struct Approval {
     tools: Vec<String>,
     /// Tools whose every call is asked about, whatever `ask` says.
     per_call: Vec<String>,
+    /// Tools that may not be called at all.
+    deny: Vec<String>,
 }
 
 #[derive(Default, PartialEq, Deserialize)]
@@ -39,15 +46,15 @@ enum When {
 
 impl Approval {
     fn needs_approval(&self, tool: &Tool) -> bool {
-        tool.requires_approval || listed(&self.tools, tool)
+        tool.requires_approval || listed(&self.tools, &tool.name)
     }
 }
 
 impl Policy for Approval {
-    const RULES: &[Rule] = &[RUN, TOOLS, CALL];
+    const RULES: &[Rule] = &[RUN, TOOLS, CALL, BANNED];
 
     fn prepare(&mut self) -> Result<(), String> {
-        match self.tools.iter().chain(&self.per_call).any(String::is_empty) {
+        match self.mentioned_tools().iter().any(String::is_empty) {
             true => Err("a tool's name cannot be empty".into()),
             false => Ok(()),
         }
@@ -61,7 +68,15 @@ impl Policy for Approval {
         if self.ask == When::PerCall || !self.per_call.is_empty() {
             sentences.push("A person approves some tool calls; a refusal raises an exception.");
         }
+        let banned = format!("These tools may not be called: `{}`.", self.deny.join("`, `"));
+        if !self.deny.is_empty() {
+            sentences.push(&banned);
+        }
         sentences.join(" ")
+    }
+
+    fn mentioned_tools(&self) -> Vec<String> {
+        [&self.tools[..], &self.per_call, &self.deny].concat()
     }
 }
 
@@ -84,11 +99,16 @@ impl Approver for Approval {
     }
 
     fn approve_call(&self, _: &Program, call: &Call) -> Decision {
-        CALL.ask(format!("each call of `{}` needs approval", call.tool))
+        match listed(&self.deny, call.tool) {
+            true => BANNED.deny(format!("the tool `{}` is banned", call.tool)),
+            false => CALL.ask(format!("each call of `{}` needs approval", call.tool)),
+        }
     }
 
     fn watches(&self, tool: &Tool) -> bool {
-        listed(&self.per_call, tool) || (self.ask == When::PerCall && self.needs_approval(tool))
+        listed(&self.deny, &tool.name)
+            || listed(&self.per_call, &tool.name)
+            || (self.ask == When::PerCall && self.needs_approval(tool))
     }
 
     fn covers(&self, tool: &Tool) -> bool {
@@ -96,18 +116,8 @@ impl Approver for Approval {
     }
 }
 
-fn listed(patterns: &[String], tool: &Tool) -> bool {
-    patterns.iter().any(|pattern| matches(pattern, &tool.name))
-}
-
-/// `*` stands for any text.
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((head, last)) = pattern.rsplit_once('*') else { return pattern == name };
-    let mut parts = head.split('*');
-    let middle = name.strip_prefix(parts.next().unwrap_or_default());
-    let middle = middle.and_then(|rest| rest.strip_suffix(last));
-    let found = |rest| parts.try_fold(rest, |rest: &str, part| Some(rest.split_once(part)?.1));
-    middle.and_then(found).is_some()
+fn listed(patterns: &[String], tool: &str) -> bool {
+    patterns.iter().any(|pattern| matches_pattern(pattern, tool))
 }
 
 export!(Approval: Approver);

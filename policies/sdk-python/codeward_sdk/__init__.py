@@ -1,19 +1,35 @@
 """Write codeward policies in Python.
 
-A policy is the one dataclass in `policy.py` that derives from `Validator`, `Approver` or both.
-Its fields are its settings.
+A policy is the one dataclass in `policy.py` that derives from any of `Validator`, `Approver` and
+`Filter`. Its fields are its settings.
 """
 
-from ._policy import ALLOW, Approver, Decision, Finding, Policy, Rule, Validator
-from ._program import Call, EarlierCall, Fact, Mount, Node, Program, Span, Tool, is_within
+from ._call import Budget, Call, Content, EarlierCall
+from ._policy import (
+    ALLOW,
+    KEEP,
+    Approver,
+    Decision,
+    Filter,
+    Finding,
+    Policy,
+    Rule,
+    Treatment,
+    Validator,
+)
+from ._program import Fact, Mount, Node, Program, Span, Tool, is_within
 
 __all__ = [
     "ALLOW",
+    "KEEP",
     "Approver",
+    "Budget",
     "Call",
+    "Content",
     "Decision",
     "EarlierCall",
     "Fact",
+    "Filter",
     "Finding",
     "Mount",
     "Node",
@@ -22,6 +38,7 @@ __all__ = [
     "Rule",
     "Span",
     "Tool",
+    "Treatment",
     "Validator",
     "is_within",
 ]

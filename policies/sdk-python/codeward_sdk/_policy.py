@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from ._program import Call, Program, Span, Tool
+from ._call import Call, Content
+from ._program import Program, Span, Tool
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,18 @@ class Decision:
 
 
 ALLOW = Decision("allow")
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """A filter's answer: `KEEP`, `Rule.replace` or `Rule.refuse`."""
+
+    verdict: Literal["keep", "replace", "refuse"]
+    finding: Finding | None = None
+    text: str | None = None
+
+
+KEEP = Treatment("keep")
 
 
 @dataclass(frozen=True)
@@ -53,12 +66,27 @@ class Rule:
         """An approver's refusal."""
         return Decision("deny", self.because(message))
 
+    def replace(self, text: str, message: str) -> Treatment:
+        """A filter's text in place of the one it saw. The message must not quote what it hides."""
+        return Treatment("replace", self.because(message), text)
+
+    def refuse(self, message: str) -> Treatment:
+        """A filter's refusal. The message must not quote what it hides."""
+        return Treatment("refuse", self.because(message))
+
 
 class Policy:
     """To refuse settings, raise `ValueError` in `__post_init__`."""
 
     rules: ClassVar[Sequence[Rule]] = ()
     """Every rule that the policy can report."""
+
+    needs_origins: ClassVar[bool] = False
+    """Whether the policy reads `Call.origins`. The runner keeps track of them only if one does."""
+
+    def mentioned_tools(self) -> Iterable[str]:
+        """The tools that the settings name. The runner reports a name that matches no tool."""
+        return ()
 
     def instructions(self) -> str:
         """Tells a model the rules in force, so that its first attempt passes."""
@@ -91,3 +119,19 @@ class Approver(Policy):
     def covers(self, tool: Tool) -> bool:
         """Whether a yes to the question of `approve_run` settles this `requires_approval`."""
         return False
+
+
+class Filter(Policy, ABC):
+    """Sees a tool's answer or error before the code does, and the outcome before the caller."""
+
+    @abstractmethod
+    def treat(self, program: Program, content: Content) -> Treatment:
+        """Keeps, replaces or refuses one text."""
+
+    def sees_tool(self, program: Program, tool: Tool) -> bool:
+        """Whether it sees this tool's answers and errors. Those of the others cost nothing."""
+        return True
+
+    def sees_outcome(self, program: Program) -> bool:
+        """Whether it sees what goes to the caller."""
+        return True

@@ -205,39 +205,8 @@ class Program:
         caller: str | None = self._host.caller()
         return caller
 
-
-@dataclass(frozen=True)
-class EarlierCall:
-    """A call that came before the one being decided, in this run or its session."""
-
-    tool: str
-    arguments: dict[str, Any]
-    status: str
-    """`pending`, `ok`, `error`, `denied`, `not_approved` or `cancelled`."""
-
-    @property
-    def was_refused(self) -> bool:
-        """Whether the call was kept from its tool. Any other may have had its effect."""
-        return self.status in ("denied", "not_approved")
-
-
-class Call:
-    """A tool call that waits for a decision."""
-
-    def __init__(self, host: Any) -> None:
-        self._host = host
-        self.tool: str = host.tool()
-
     @cached_property
-    def arguments(self) -> dict[str, Any]:
-        """The real arguments. The code chose them, so check their types."""
-        return dict(json.loads(self._host.arguments()))
-
-    def count(self, tool: str | None = None) -> int:
-        """How many calls of a tool, or of any, were attempted before this one."""
-        return int(self._host.count(tool))
-
-    def earlier(self, tool: str | None = None) -> list[EarlierCall]:
-        """The earlier calls of a tool, or of all, oldest first."""
-        calls = self._host.earlier(tool)
-        return [EarlierCall(call.tool, json.loads(call.arguments), call.status) for call in calls]
+    def profile(self) -> str | None:
+        """The name of the run's profile; `None` for the top level of the configuration."""
+        profile: str | None = self._host.profile()
+        return profile

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use crate::glue::types;
+use crate::{Budget, Overspent};
 
 /// A tool call that waits for a decision.
 pub struct Call<'a> {
@@ -53,6 +54,39 @@ impl<'a> Call<'a> {
     /// The earlier calls of all tools, oldest first.
     pub fn history(&self) -> impl Iterator<Item = EarlierCall> + use<> {
         self.host.earlier(None).into_iter().map(EarlierCall::new)
+    }
+
+    /// The tool of each earlier call that was not refused, oldest first.
+    pub fn called(&self) -> Vec<String> {
+        self.host.called(false)
+    }
+
+    /// As [`called`](Self::called), with each tool once. It stays cheap after many calls.
+    pub fn called_tools(&self) -> Vec<String> {
+        self.host.called(true)
+    }
+
+    /// For each argument, where its value came from: any of `code`, `input` and `tool:NAME`, or
+    /// else just `computed`. It needs [`Policy::needs_origins`](crate::Policy::needs_origins).
+    pub fn origins(&self) -> Vec<(String, Vec<String>)> {
+        self.host.origins()
+    }
+
+    /// Whether the argument is there, and has this among its [origins](Self::origins).
+    pub fn comes_from(&self, argument: &str, origin: &str) -> bool {
+        let has = |origins: &[String]| origins.iter().any(|found| found == origin);
+        self.origins().iter().any(|(name, origins)| name == argument && has(origins))
+    }
+
+    /// Charges the amount if the budget has room for it. The check and the charge are one step,
+    /// and a call that is refused gives its charge back.
+    pub fn spend(&self, budget: &Budget, amount: f64) -> Result<(), Overspent> {
+        budget.spend(self.host, amount)
+    }
+
+    /// Charges the amount even past the limit, as for a call that a person is to approve.
+    pub fn charge(&self, budget: &Budget, amount: f64) -> Result<(), Overspent> {
+        budget.charge(self.host, amount)
     }
 }
 

@@ -53,6 +53,16 @@ pub fn is_dotted_name(name: &str) -> bool {
     })
 }
 
+/// Whether `name` fits a pattern in which `*` stands for any text, as `wire_out` fits `wire_*`.
+pub fn matches_pattern(pattern: &str, name: &str) -> bool {
+    let Some((head, last)) = pattern.rsplit_once('*') else { return pattern == name };
+    let mut parts = head.split('*');
+    let middle = name.strip_prefix(parts.next().unwrap_or_default());
+    let middle = middle.and_then(|rest| rest.strip_suffix(last));
+    let found = |rest| parts.try_fold(rest, |rest: &str, part| Some(rest.split_once(part)?.1));
+    middle.and_then(found).is_some()
+}
+
 impl Fact {
     /// The aliases as the end of a message, such as `` (by way of `a`, `b`)``; empty if none.
     pub fn route(&self) -> String {

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::cell::Cell;
 use std::marker::PhantomData;
 
-use crate::{Approver, Call, Policy, Program, Report, Tool, Validator};
+use crate::{Approver, Call, Content, Filter, Policy, Program, Report, Tool, Validator};
 
 pub use setup::codeward::policy::types;
 
@@ -13,7 +13,7 @@ pub mod setup {
     wit_bindgen::generate!({
         path: "../../wit",
         inline: "package codeward:sdk;
-            world sdk-setup { export codeward:policy/setup@1.0.0; }",
+            world sdk-setup { export codeward:policy/setup@1.1.0; }",
         world: "codeward:sdk/sdk-setup",
         generate_all,
         generate_unused_types: true,
@@ -26,9 +26,9 @@ pub mod validator {
     wit_bindgen::generate!({
         path: "../../wit",
         inline: "package codeward:sdk-validator;
-            world sdk-validator { export codeward:policy/validator@1.0.0; }",
+            world sdk-validator { export codeward:policy/validator@1.1.0; }",
         world: "codeward:sdk-validator/sdk-validator",
-        with: { "codeward:policy/types@1.0.0": crate::glue::types },
+        with: { "codeward:policy/types@1.1.0": crate::glue::types },
         generate_all,
         pub_export_macro: true,
         export_macro_name: "export_validator",
@@ -39,12 +39,25 @@ pub mod approver {
     wit_bindgen::generate!({
         path: "../../wit",
         inline: "package codeward:sdk-approver;
-            world sdk-approver { export codeward:policy/approver@1.0.0; }",
+            world sdk-approver { export codeward:policy/approver@1.1.0; }",
         world: "codeward:sdk-approver/sdk-approver",
-        with: { "codeward:policy/types@1.0.0": crate::glue::types },
+        with: { "codeward:policy/types@1.1.0": crate::glue::types },
         generate_all,
         pub_export_macro: true,
         export_macro_name: "export_approver",
+    });
+}
+
+pub mod filter {
+    wit_bindgen::generate!({
+        path: "../../wit",
+        inline: "package codeward:sdk-filter;
+            world sdk-filter { export codeward:policy/filter@1.1.0; }",
+        world: "codeward:sdk-filter/sdk-filter",
+        with: { "codeward:policy/types@1.1.0": crate::glue::types },
+        generate_all,
+        pub_export_macro: true,
+        export_macro_name: "export_filter",
     });
 }
 
@@ -70,22 +83,36 @@ impl<P: Package> Component<P> {
 
 impl<P: Package> setup::exports::codeward::policy::setup::Guest for Component<P> {
     fn configure(settings: String) -> Result<(), String> {
-        let mut policy: P::Policy =
-            serde_json::from_str(&settings).map_err(|error| explain(&error, &settings))?;
-        policy.prepare()?;
+        let policy = match types::saved().and_then(|saved| P::Policy::restore(saved.leak())) {
+            Some(policy) => policy,
+            None => {
+                let mut policy: P::Policy =
+                    serde_json::from_str(&settings).map_err(|error| explain(&error, &settings))?;
+                policy.prepare()?;
+                policy
+            }
+        };
         CONFIGURED.set(Some(Box::leak(Box::new(policy))));
         Ok(())
     }
 
     fn describe() -> types::Description {
-        let rules = P::Policy::RULES.iter();
+        let policy = Self::policy();
+        if policy.needs_origins() {
+            types::need_origins();
+        }
+        types::mention_tools(&policy.mentioned_tools());
+        if let Some(prepared) = policy.save() {
+            types::save(&prepared);
+        }
+        let rules = policy.rules().into_iter();
         types::Description {
             name: P::NAME.into(),
             version: P::VERSION.into(),
             rules: rules
                 .map(|rule| types::Rule { id: rule.id.into(), summary: rule.summary.into() })
                 .collect(),
-            instructions: Self::policy().instructions(),
+            instructions: policy.instructions(),
         }
     }
 }
@@ -129,5 +156,18 @@ impl<P: Package<Policy: Approver>> approver::exports::codeward::policy::approver
 
     fn approve_call(program: &types::Program, request: &types::Request) -> types::Decision {
         Self::policy().approve_call(&Program::new(program), &Call::new(request)).into()
+    }
+}
+
+impl<P: Package<Policy: Filter>> filter::exports::codeward::policy::filter::Guest for Component<P> {
+    fn scope(program: &types::Program) -> types::FilterScope {
+        let (policy, program) = (Self::policy(), Program::new(program));
+        let tools = program.tools().iter().filter(|tool| policy.sees_tool(&program, tool));
+        let tools = tools.map(|tool| tool.name.clone()).collect();
+        types::FilterScope { tools, outcome: policy.sees_outcome(&program) }
+    }
+
+    fn treat(program: &types::Program, content: &types::Content) -> types::Treatment {
+        Self::policy().treat(&Program::new(program), &Content::new(content)).into()
     }
 }

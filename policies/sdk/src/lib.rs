@@ -1,7 +1,7 @@
 //! Write codeward policies in Rust.
 //!
-//! A policy is a type that holds its settings. It implements [`Policy`], and [`Validator`],
-//! [`Approver`] or both; [`export!`] makes it a component.
+//! A policy is a type that holds its settings. It implements [`Policy`], and any of [`Validator`],
+//! [`Approver`] and [`Filter`]; [`export!`] makes it a component.
 //!
 //! ```no_run
 //! use codeward_sdk::*;
@@ -31,7 +31,9 @@
 //! An instance makes one decision and is then thrown away. So what it is shown is never freed,
 //! and needs no lifetimes.
 
+mod budget;
 mod call;
+mod content;
 mod facts;
 #[doc(hidden)]
 pub mod glue;
@@ -39,11 +41,13 @@ mod program;
 mod report;
 mod tree;
 
+pub use budget::{Budget, Overspent};
 pub use call::{Call, EarlierCall};
-pub use facts::{Argument, Fact, is_dotted_name, is_within};
+pub use content::Content;
+pub use facts::{Argument, Fact, is_dotted_name, is_within, matches_pattern};
 pub use glue::types::{Mount, Span, Tool};
 pub use program::Program;
-pub use report::{Decision, Finding, Report, Rule};
+pub use report::{Decision, Finding, Report, Rule, Treatment};
 pub use serde::Deserialize;
 pub use serde_json;
 pub use tree::Node;
@@ -63,6 +67,33 @@ pub trait Policy: serde::de::DeserializeOwned + 'static {
     /// Tells a model the rules in force, so that its first attempt passes.
     fn instructions(&self) -> String {
         String::new()
+    }
+
+    /// Takes the place of [`RULES`](Self::RULES), for rules that come from the settings.
+    fn rules(&self) -> Vec<Rule> {
+        Self::RULES.to_vec()
+    }
+
+    /// Whether the policy reads [`Call::origins`]. The runner keeps track of them only if one does.
+    fn needs_origins(&self) -> bool {
+        false
+    }
+
+    /// The tools that the settings name, where `*` stands for any text. The runner reports a name
+    /// that matches no tool.
+    fn mentioned_tools(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// For a slow [`prepare`](Self::prepare): its result, in up to 4 MiB. The runner asks once.
+    fn save(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Makes the policy from what [`save`](Self::save) gave, in place of reading the settings and
+    /// preparing. The bytes have no particular alignment.
+    fn restore(_saved: &'static [u8]) -> Option<Self> {
+        None
     }
 }
 
@@ -98,11 +129,28 @@ pub trait Approver: Policy {
     }
 }
 
-/// Makes a component of a policy: `export!(Mine: Validator)`, `export!(Mine: Approver)` or
-/// `export!(Mine: Validator + Approver)`. Its name and version are the crate's.
+/// Sees a tool's answer or error before the code does, and the outcome before the caller does.
+#[allow(unused_variables)]
+pub trait Filter: Policy {
+    /// Keeps, replaces or refuses one text.
+    fn treat(&self, program: &Program, content: &Content) -> Treatment;
+
+    /// Whether it sees this tool's answers and errors. Those of the others cost nothing.
+    fn sees_tool(&self, program: &Program, tool: &Tool) -> bool {
+        true
+    }
+
+    /// Whether it sees what goes to the caller.
+    fn sees_outcome(&self, program: &Program) -> bool {
+        true
+    }
+}
+
+/// Makes a component of a policy: `export!(Mine: Validator)`, or with any mix, such as
+/// `export!(Mine: Approver + Filter)`. Its name and version are the crate's.
 #[macro_export]
 macro_rules! export {
-    ($policy:ty: $first:ident $(+ $second:ident)?) => {
+    ($policy:ty: $first:ident $(+ $other:ident)*) => {
         const _: () = {
             struct Package;
             impl $crate::glue::Package for Package {
@@ -114,7 +162,7 @@ macro_rules! export {
             type Component = $crate::glue::Component<Package>;
             $crate::export!(@Setup);
             $crate::export!(@$first);
-            $($crate::export!(@$second);)?
+            $($crate::export!(@$other);)*
         };
     };
     (@Setup) => {
@@ -128,5 +176,9 @@ macro_rules! export {
     (@Approver) => {
         #[cfg(target_family = "wasm")]
         $crate::glue::approver::export_approver!(Component with_types_in $crate::glue::approver);
+    };
+    (@Filter) => {
+        #[cfg(target_family = "wasm")]
+        $crate::glue::filter::export_filter!(Component with_types_in $crate::glue::filter);
     };
 }

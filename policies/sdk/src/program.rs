@@ -112,4 +112,9 @@ impl<'a> Program<'a> {
     pub fn caller(&self) -> Option<String> {
         self.host.caller()
     }
+
+    /// The name of the run's profile; `None` for the top level of the configuration.
+    pub fn profile(&self) -> Option<String> {
+        self.host.profile()
+    }
 }

@@ -38,6 +38,16 @@ impl Rule {
     pub fn deny(&self, message: impl Into<String>) -> Decision {
         Decision::Deny(self.because(message))
     }
+
+    /// A filter's text in place of the one that it saw. The message must not quote what it hides.
+    pub fn replace(&self, text: impl Into<String>, message: impl Into<String>) -> Treatment {
+        Treatment::Replace(text.into(), self.because(message))
+    }
+
+    /// A filter's refusal. The message must not quote what it hides.
+    pub fn refuse(&self, message: impl Into<String>) -> Treatment {
+        Treatment::Refuse(self.because(message))
+    }
 }
 
 /// An objection, or the reason for a question. A [`Rule`] makes it.
@@ -97,6 +107,30 @@ impl From<Decision> for types::Decision {
             Decision::Allow => Self::Allow,
             Decision::Ask(finding) => Self::Ask(finding.0),
             Decision::Deny(finding) => Self::Deny(finding.0),
+        }
+    }
+}
+
+/// A filter's answer. Each filter sees what the one before it left.
+#[derive(Clone, Debug)]
+#[must_use]
+pub enum Treatment {
+    /// The text goes on as it is.
+    Keep,
+    /// This text goes on instead. It must be JSON if the first one was.
+    Replace(String, Finding),
+    /// Nothing of it goes on.
+    Refuse(Finding),
+}
+
+impl From<Treatment> for types::Treatment {
+    fn from(treatment: Treatment) -> Self {
+        match treatment {
+            Treatment::Keep => Self::Keep,
+            Treatment::Replace(text, Finding(finding)) => {
+                Self::Replace(types::Replacement { text, finding })
+            }
+            Treatment::Refuse(finding) => Self::Refuse(finding.0),
         }
     }
 }

@@ -42,6 +42,7 @@ impl Component {
             component: config.component.clone(),
             validates: compiled.validates(),
             approves: compiled.approves(),
+            filters: compiled.filters(),
             ..PolicyInfo::default()
         };
         Ok(Self { info, compiled })

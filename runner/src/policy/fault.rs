@@ -2,6 +2,8 @@
 
 use wasmtime::Trap;
 
+use super::budget::Unusable;
+
 /// Why a policy gave no usable answer. Each reads on from "the policy".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(super) enum Fault {
@@ -11,6 +13,12 @@ pub(super) enum Fault {
     Memory,
     #[error("trapped: {0}")]
     Trap(String),
+    #[error("raised {0}")]
+    Raised(String),
+    #[error("could not read a budget: {0}")]
+    NoTotal(String),
+    #[error("asked for origins, which were not traced; it must declare that it needs them")]
+    Untraced,
     #[error("called `{0}`, which policies are not granted")]
     Forbidden(String),
     #[error("rejected its settings: {0}")]
@@ -25,6 +33,15 @@ pub(super) enum Fault {
     Forgotten,
     #[error("could not be started: {0}")]
     Unavailable(String),
+}
+
+impl From<Unusable> for Fault {
+    fn from(unusable: Unusable) -> Self {
+        match unusable {
+            Unusable::Misused(how) => Self::BadAnswer(how),
+            Unusable::Unreadable(why) => Self::NoTotal(why),
+        }
+    }
 }
 
 impl From<wasmtime::Error> for Fault {

@@ -92,6 +92,23 @@ impl CallHistory {
         }
     }
 
+    /// The tools of the calls that were not refused, oldest first; with `distinct`, each once.
+    pub(super) fn called(&self, distinct: bool) -> Vec<String> {
+        let all = self.count(None);
+        let log = self.lock();
+        let was_made = |index: &usize| {
+            let settled = log.entries[*index].settled.filter(|(at, _)| *at <= self.version);
+            !matches!(settled, Some((_, Status::Denied | Status::NotApproved)))
+        };
+        let first = |of: &Vec<usize>| of.iter().copied().take_while(|&at| at < all).find(was_made);
+        let mut indices: Vec<usize> = match distinct {
+            true => log.by_tool.values().filter_map(first).collect(),
+            false => (0..all).filter(was_made).collect(),
+        };
+        indices.sort_unstable();
+        indices.into_iter().map(|index| log.entries[index].tool.to_string()).collect()
+    }
+
     /// Maps the calls of one tool, or of all, oldest first.
     pub(super) fn map<T, C: FromIterator<T>>(
         &self,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::loaded::Policy;
 use super::wasm::{Question, Subject};
-use super::{Call, CallHistory, Context, Decision, Opinion, PolicySet, Ruling};
+use super::{Call, Circumstances, Context, Decision, Opinion, PolicySet, Ruling};
 use crate::analysis::Program;
 use crate::outcome::Finding;
 
@@ -50,12 +50,11 @@ impl Judge {
         Judgement { findings, ruling: Some(ruling), validators, approvers }
     }
 
-    /// Whether one call may be made. `run` is the ruling under which the run started, and
-    /// `earlier` holds the calls before this one.
-    pub fn call(&self, run: &Ruling, call: &Call, earlier: &CallHistory) -> Ruling {
+    /// Whether one call may be made. `run` is the ruling under which the run started.
+    pub fn call(&self, run: &Ruling, call: &Call, known: impl Into<Circumstances>) -> Ruling {
         let mut ruling = Ruling::default();
         if run.watches(&call.name) {
-            let question = Question::Call(call.clone(), earlier.clone());
+            let question = Question::Call(call.clone(), known.into());
             let watches = |policy: &Policy| run.is_watched(&call.name, &policy.info.name);
             ruling = Ruling::combine(self.ask(question, watches));
         }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::fault::Fault;
 use super::gate::Gate;
 use super::opinion::{account, shortened};
-use super::wasm::{Allowance, Compiled, Instance, Lane, Subject, types};
+use super::wasm::{Allowance, Compiled, Declared, Instance, Lane, Setup, Subject, types};
 use super::{Component, FAULT_RULE, OMITTED_RULE, Opinion};
 use crate::config::Mode;
 
@@ -44,6 +44,12 @@ pub struct PolicyInfo {
     pub validates: bool,
     /// Whether it decides about runs and tool calls.
     pub approves: bool,
+    /// Whether it sees answers and outcomes.
+    pub filters: bool,
+    /// Whether it reads the origins of arguments.
+    pub needs_origins: bool,
+    /// The tools that its settings name, where `*` stands for any text.
+    pub mentioned_tools: Vec<String>,
 }
 
 /// Something that a policy can object to.
@@ -58,7 +64,7 @@ pub struct Rule {
 pub(super) struct Policy {
     pub info: PolicyInfo,
     compiled: Arc<Compiled>,
-    settings: String,
+    setup: Arc<Setup>,
     /// Whether an instance is quick enough to make on a thread that serves other runs.
     starts_briefly: bool,
     stock: Mutex<Stock>,
@@ -79,14 +85,23 @@ impl Policy {
         let settings_sha256 = crate::digest::sha256(&settings);
         let info = PolicyInfo { settings_sha256, ..component.info.clone() };
         let compiled = component.compiled.clone();
-        let brief = compiled.start(Lane::Pooled, &settings, Allowance::BRIEF);
+        let setup = Arc::new(Setup { policy: info.name.clone(), settings, saved: None });
+        let brief = compiled.start(Lane::Pooled, &setup, Allowance::BRIEF);
         let starts_briefly = brief.is_ok();
-        let mut policy = Self { info, compiled, settings, starts_briefly, stock: Mutex::default() };
+        let mut policy = Self { info, compiled, setup, starts_briefly, stock: Mutex::default() };
         let (description, printed) =
             policy.in_full(brief.ok(), Allowance::full(0), Instance::describe);
         let description =
             description.map_err(|fault| anyhow!(shortened(account(&fault, &printed))));
-        policy.adopt(description?)?;
+        let (description, Declared { needs_origins, mentioned_tools, saved }) = description?;
+        policy.adopt(description)?;
+        policy.info.needs_origins = needs_origins;
+        policy.info.mentioned_tools = mentioned_tools.into_iter().map(shortened).collect();
+        if saved.is_some() {
+            policy.setup = Arc::new(Setup { saved, ..Setup::clone(&policy.setup) });
+            let brief = policy.compiled.start(Lane::Pooled, &policy.setup, Allowance::BRIEF);
+            policy.starts_briefly = brief.is_ok();
+        }
         Ok(policy)
     }
 
@@ -128,7 +143,7 @@ impl Policy {
         allowance: Allowance,
         work: impl Fn(&mut Instance, Allowance) -> Result<T, Fault>,
     ) -> (Result<T, Fault>, String) {
-        let start = |lane| self.compiled.start(lane, &self.settings, Allowance::full(0));
+        let start = |lane| self.compiled.start(lane, &self.setup, Allowance::full(0));
         let finish = |started: Result<Instance, (Fault, String)>| match started {
             Ok(mut instance) => {
                 let done = (work(&mut instance, allowance), instance.printed());
@@ -162,7 +177,8 @@ impl Policy {
     }
 
     fn asked_in_a_run(&self) -> usize {
-        usize::from(self.info.validates) + usize::from(self.info.approves)
+        let PolicyInfo { validates, approves, filters, .. } = self.info;
+        [validates, approves, filters].into_iter().map(usize::from).sum()
     }
 
     fn take_fresh(&self) -> Option<Instance> {
@@ -170,7 +186,7 @@ impl Policy {
     }
 
     fn start_briefly(&self) -> Option<Instance> {
-        let start = || self.compiled.start(Lane::Pooled, &self.settings, Allowance::BRIEF).ok();
+        let start = || self.compiled.start(Lane::Pooled, &self.setup, Allowance::BRIEF).ok();
         self.starts_briefly.then(start).flatten()
     }
 

@@ -4,8 +4,11 @@
 //! fresh instance with bounded work and memory and nothing of the host, so the same question
 //! always has the same answer. A policy that fails denies, with the rule [`FAULT_RULE`].
 
+mod budget;
 mod builtin;
+mod circumstances;
 mod component;
+mod content;
 mod context;
 mod fault;
 mod gate;
@@ -17,8 +20,11 @@ mod ruling;
 mod set;
 mod wasm;
 
+pub use budget::{Account, Amount, Spending, Totals};
 pub use builtin::BUILTIN_NAMES;
+pub use circumstances::{Circumstances, Origins};
 pub use component::Component;
+pub use content::{Body, Content, ContentKind};
 pub use context::{Context, MountInfo};
 pub use history::{Call, CallHistory};
 pub use judge::{Judge, Judgement};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::fault::Fault;
 use super::wasm::{Answer, Subject, types};
-use super::{Decision, PolicyInfo};
+use super::{Decision, PolicyInfo, Spending};
 use crate::config::Mode;
 use crate::outcome::Finding;
 
@@ -21,18 +21,24 @@ const MAX_TEXT_BYTES: usize = 2000;
 pub struct Opinion {
     /// The policy's name in the configuration.
     pub policy: String,
-    /// What it decided; a validator allows or denies.
+    /// What it decided; a validator or a filter allows or denies.
     pub decision: Decision,
     /// False under `mode = "monitor"`.
     pub enforced: bool,
-    /// Why it denies or asks.
+    /// Why it denies, asks or replaces.
     pub findings: Vec<Finding>,
     /// The start of what it wrote to standard output and error.
     pub printed: String,
     /// How long it took.
     pub elapsed: Duration,
-    pub(super) watches: Vec<String>,
+    /// A filter's text in place of the one that it saw.
+    pub replacement: Option<String>,
+    /// The tools whose calls an approver decides, or whose answers a filter sees.
+    pub watches: Vec<String>,
+    /// Whether a filter sees the outcome.
+    pub sees_outcome: bool,
     pub(super) covers: Vec<String>,
+    pub(super) spending: Spending,
 }
 
 impl Opinion {
@@ -80,6 +86,9 @@ impl Opinion {
             elapsed,
             watches: answer.watches,
             covers: answer.covers,
+            replacement: answer.replacement,
+            sees_outcome: answer.sees_outcome,
+            spending: answer.spending,
         }
     }
 }

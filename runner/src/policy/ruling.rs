@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Opinion;
+use super::{Opinion, Spending};
 use crate::outcome::Finding;
 
 /// What may happen to a run or a call, from the most lenient to the strictest.
@@ -44,6 +44,8 @@ pub struct Ruling {
     pub questions: Vec<Finding>,
     /// What the approvers wrote to standard output and error, for their authors.
     pub printed: String,
+    /// For a call: the totals that were read, and the charges.
+    pub spending: Spending,
     /// For a run: each approver that watches or covers a tool, with those lists sorted.
     interests: Arc<[Opinion]>,
 }
@@ -55,6 +57,11 @@ impl Ruling {
         for mut opinion in opinions {
             let mut findings = std::mem::take(&mut opinion.findings);
             ruling.printed += &std::mem::take(&mut opinion.printed);
+            ruling.spending.read.append(&mut opinion.spending.read);
+            // A monitored policy keeps its books as if its denials counted.
+            if opinion.decision != Decision::Deny {
+                ruling.spending.charges.append(&mut opinion.spending.charges);
+            }
             match (opinion.enforced, opinion.decision) {
                 (true, Decision::Ask) => ruling.questions.append(&mut findings),
                 (false, Decision::Ask) => {
@@ -75,6 +82,9 @@ impl Ruling {
                 opinion.covers.sort_unstable();
                 interests.push(opinion);
             }
+        }
+        if ruling.decision == Decision::Deny {
+            ruling.spending.charges.clear();
         }
         let causes: Vec<_> = ruling.causes().map(|cause| &*cause.message).collect();
         ruling.reason = causes.join("; ");

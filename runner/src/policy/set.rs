@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
 
+use super::builtin::NEED_SETTINGS;
 use super::loaded::Policy;
 use super::{BUILTIN_NAMES, Component, PolicyInfo};
 use crate::config::{Mode, PolicyConfig};
@@ -22,7 +23,7 @@ impl PolicySet {
         let others = configured.iter().map(|(name, config)| (name.as_str(), config));
         let others = others.filter(|(name, _)| !BUILTIN_NAMES.contains(name));
         let wanted =
-            builtins.into_iter().chain(others).filter(|(_, config)| config.mode != Mode::Off);
+            builtins.into_iter().chain(others).filter(|(name, config)| is_wanted(name, config));
         let loaded = wanted.map(|(name, config)| {
             let component = Component::load(name, config);
             let policy = component.and_then(|found| Policy::configure(&found, &config.settings));
@@ -43,6 +44,11 @@ impl PolicySet {
         self.policies.iter().map(|policy| &policy.info)
     }
 
+    /// Whether any policy reads the origins of arguments. If none does, they need no tracing.
+    pub fn needs_origins(&self) -> bool {
+        self.policies().any(|policy| policy.needs_origins)
+    }
+
     /// Drops used instances and prepares fresh ones. Call it when nobody waits for an answer.
     pub fn replenish(&self) {
         self.policies.iter().for_each(|policy| policy.replenish());
@@ -51,6 +57,12 @@ impl PolicySet {
     pub(super) fn loaded(&self) -> impl Iterator<Item = &Policy> {
         self.policies.iter()
     }
+}
+
+fn is_wanted(name: &str, config: &PolicyConfig) -> bool {
+    let is_idle =
+        NEED_SETTINGS.contains(&name) && config.component.is_none() && config.settings.is_empty();
+    config.mode != Mode::Off && !is_idle
 }
 
 impl std::fmt::Debug for PolicySet {

@@ -1,5 +1,6 @@
 //! Drives the toolchains. A missing one is answered with the command that installs it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use super::folder::{KIT_FOLDER, write};
 use crate::config::Document;
 
 const TARGET: &str = "wasm32-wasip2";
+const INTERFACES: [&str; 3] = ["validator", "approver", "filter"];
 const INSTALL_RUST: &str = if cfg!(windows) {
     "winget install Rustlang.Rustup; rustup target add wasm32-wasip2"
 } else {
@@ -100,31 +102,25 @@ struct Tools {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Exports {
-    exports: Vec<Interface>,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Interface {
-    Validator,
-    Approver,
+    exports: BTreeSet<String>,
 }
 
 pub fn python(folder: &Path, output: &Path) -> Result<()> {
     let PyProject { project, tool } = Document::read(&folder.join("pyproject.toml"))?.parse()?;
-    let [validates, approves] =
-        [Interface::Validator, Interface::Approver].map(|it| tool.codeward.exports.contains(&it));
-    let world = match (validates, approves) {
-        (true, true) => "policy",
-        (true, false) => "validator-policy",
-        (false, true) => "approver-policy",
-        (false, false) => bail!("`exports` in pyproject.toml needs \"validator\" or \"approver\""),
-    };
+    let exports = tool.codeward.exports;
+    ensure!(
+        !exports.is_empty() && exports.iter().all(|name| INTERFACES.contains(&name.as_str())),
+        "`exports` in pyproject.toml needs one or more of {INTERFACES:?}"
+    );
+    let lines: String = exports.iter().map(|name| format!("    export {name};\n")).collect();
+    let wit = Path::new(KIT_FOLDER).join("wit");
+    let world = format!("world project {{\n    export setup;\n{lines}}}\n");
+    write(&folder.join(&wit).join("project.wit"), &world)?;
     // These JSON values are Python literals too.
-    let arguments = serde_json::json!([project.name, project.version, world]);
+    let arguments = serde_json::json!([project.name, project.version, exports]);
     let entry = format!(
         "import policy\nfrom codeward_sdk._glue import bind\n\n\
-         Setup = Validator = Approver = bind(policy, *{arguments})\n"
+         Setup = Validator = Approver = Filter = bind(policy, *{arguments})\n"
     );
     let sdk = Path::new(KIT_FOLDER).join("policies/sdk-python");
     write(&folder.join(&sdk).join("codeward_entry.py"), &entry)?;
@@ -132,9 +128,7 @@ pub fn python(folder: &Path, output: &Path) -> Result<()> {
     // Beside this program is where pip puts it, in a virtual environment that is not activated.
     let beside = std::env::current_exe()?.with_file_name("componentize-py");
     let mut command = Command::new(which::which(beside).unwrap_or("componentize-py".into()));
-    command
-        .args(["--quiet", "--world", world, "--wit-path"])
-        .arg(Path::new(KIT_FOLDER).join("wit"));
+    command.args(["--quiet", "--world", "project", "--wit-path"]).arg(wit);
     command
         .args(["componentize", "codeward_entry", "--python-path", ".", "--python-path"])
         .arg(sdk);

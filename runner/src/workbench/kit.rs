@@ -23,7 +23,9 @@ macro_rules! template {
 pub const RUST_SDK: &[File] = carried![
     "wit/policy.wit",
     "policies/sdk/Cargo.toml",
+    "policies/sdk/src/budget.rs",
     "policies/sdk/src/call.rs",
+    "policies/sdk/src/content.rs",
     "policies/sdk/src/facts.rs",
     "policies/sdk/src/glue.rs",
     "policies/sdk/src/lib.rs",
@@ -35,6 +37,7 @@ pub const RUST_SDK: &[File] = carried![
 pub const PYTHON_SDK: &[File] = carried![
     "wit/policy.wit",
     "policies/sdk-python/codeward_sdk/__init__.py",
+    "policies/sdk-python/codeward_sdk/_call.py",
     "policies/sdk-python/codeward_sdk/_glue.py",
     "policies/sdk-python/codeward_sdk/_policy.py",
     "policies/sdk-python/codeward_sdk/_program.py",

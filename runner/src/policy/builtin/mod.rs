@@ -1,9 +1,12 @@
 //! The built-in policies: ordinary components, built from `policies/` by `scripts/build-policies`.
 
-/// The policies that are in force unless the configuration says otherwise, in the order asked.
+/// The built-in policies, in the order asked.
 pub const BUILTIN_NAMES: [&str; 4] = ["imports", "environ", "reflection", "approval"];
 
-static COMPONENTS: [&[u8]; 4] = [
+/// These do nothing without settings, so until they have some they are not loaded.
+pub(super) const NEED_SETTINGS: [&str; 2] = ["rules", "redact"];
+
+static COMPONENTS: [&[u8]; BUILTIN_NAMES.len()] = [
     include_bytes!("imports.wasm"),
     include_bytes!("environ.wasm"),
     include_bytes!("reflection.wasm"),

@@ -32,7 +32,7 @@ fn a_file_that_is_no_policy_is_refused() {
         (wat::parse_str("(module)").unwrap(), "a core WebAssembly module"),
         (wat::parse_str("(component)").unwrap(), "built for another interface"),
         (exporting("2.0.0", ""), "it uses `codeward:policy/setup@2.0.0`"),
-        (exporting("1.0.0", ""), "does not fit interface version 1.0.0"),
+        (exporting("1.0.0", ""), "does not fit interface version 1.1.0"),
         (exporting("1.0.0", r#"(import "acme:db/query" (func))"#), "it imports `acme:db/query`"),
     ] {
         let error = refusal_of(&bytes);

@@ -1,17 +1,17 @@
 //! From a component's bytes to something that can be instantiated, or a precise reason why not.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 
-use super::bindings::exports::codeward::policy::{approver, setup, validator};
-use super::host::State;
+use super::bindings::exports::codeward::policy::{approver, filter, setup, validator};
+use super::state::{Setup, State};
 use super::{Allowance, Instance, Lane, cache, engines, types, wasi};
 use crate::policy::fault::Fault;
 
 const PACKAGE: &str = "codeward:policy/";
-const VERSION: &str = "1.0.0";
+const VERSION: &str = "1.1.0";
 
 /// A component, linked for each lane that it has needed.
 pub struct Compiled {
@@ -27,6 +27,7 @@ pub struct Linked {
     pub setup: setup::GuestIndices,
     pub validator: Option<validator::GuestIndices>,
     pub approver: Option<approver::GuestIndices>,
+    pub filter: Option<filter::GuestIndices>,
 }
 
 impl Compiled {
@@ -56,11 +57,15 @@ impl Compiled {
         self.first.approver.is_some()
     }
 
+    pub fn filters(&self) -> bool {
+        self.first.filter.is_some()
+    }
+
     /// A configured instance, or the fault and what the policy printed before it.
     pub fn start(
         &self,
         lane: Lane,
-        settings: &str,
+        setup: &Arc<Setup>,
         allowance: Allowance,
     ) -> Result<Instance, (Fault, String)> {
         let linked = match lane {
@@ -69,7 +74,7 @@ impl Compiled {
             Lane::Roomy => self.roomy().as_ref().map_err(String::as_str),
         };
         let linked = linked.map_err(|cause| (Fault::Unavailable(cause.into()), String::new()))?;
-        Instance::start(linked, settings, allowance)
+        Instance::start(linked, setup, allowance)
     }
 
     fn roomy(&self) -> &Result<Linked, String> {
@@ -130,9 +135,9 @@ impl Linked {
             );
         }
         ensure!(
-            exported("setup") && (exported("validator") || exported("approver")),
+            exported("setup") && ["validator", "approver", "filter"].into_iter().any(exported),
             "built for another interface: a policy exports `{PACKAGE}setup@{VERSION}` with \
-             `validator` or `approver`, and this exports {}",
+             `validator`, `approver` or `filter`, and this exports {}",
             if exports.is_empty() { "nothing".into() } else { exports.join(", ") }
         );
 
@@ -155,6 +160,8 @@ impl Linked {
                 validator: (exported("validator").then(|| validator::GuestIndices::new(&pre)))
                     .transpose()?,
                 approver: (exported("approver").then(|| approver::GuestIndices::new(&pre)))
+                    .transpose()?,
+                filter: (exported("filter").then(|| filter::GuestIndices::new(&pre)))
                     .transpose()?,
                 pre,
             })

@@ -1,50 +1,21 @@
 //! What one instance can ask of the runner, and what that costs it.
 
-use std::sync::Arc;
-
+use wasmtime::Result;
 use wasmtime::component::Resource;
-use wasmtime::{ResourceLimiter, Result};
 
-use super::engines::TABLE_ELEMENTS;
-use super::types::{self, Program, Request};
+use super::state::State;
+use super::types::{self, Content, Program, Request};
 use super::{Question, Subject};
 use crate::json::Json;
 use crate::outcome::Status;
 use crate::policy::fault::Fault;
-use crate::policy::{Call, CallHistory};
+use crate::policy::{self, Account, Body, Call, Circumstances};
 use crate::tools::ToolSpec;
 
-/// The host's work is priced in the unit of fuel: about one instruction, or one byte copied.
-const CALL_COST: usize = 1000;
+/// In the unit of fuel.
 const ITEM_COST: usize = 500;
-const PRINTED_BYTES: usize = 8 << 10;
-
-/// The host's side of one instance.
-#[derive(Default)]
-pub struct State {
-    /// Absent while the policy takes its settings.
-    pub subject: Option<Arc<Subject>>,
-    /// The work that the host will still do. Fuel counts only the guest's own.
-    pub credit: u64,
-    pub memory_limit: usize,
-    pub printed: Vec<u8>,
-    pub random: u64,
-    pub memory_bytes: usize,
-    table_elements: usize,
-}
 
 impl State {
-    pub fn charge(&mut self, work: usize) -> Result<()> {
-        let cost = work.saturating_add(CALL_COST) as u64;
-        self.credit = self.credit.checked_sub(cost).ok_or(Fault::Time)?;
-        Ok(())
-    }
-
-    pub fn print(&mut self, bytes: &[u8]) {
-        let room = PRINTED_BYTES - self.printed.len();
-        self.printed.extend(&bytes[..bytes.len().min(room)]);
-    }
-
     /// Charges what `cost` says, and only then does the work.
     fn serve<T>(
         &mut self,
@@ -76,16 +47,65 @@ impl State {
         Ok(text)
     }
 
-    fn request(&mut self, work: usize) -> Result<(Call, CallHistory)> {
+    fn request(&mut self, work: usize) -> Result<(Call, Circumstances)> {
         self.charge(work)?;
         match self.subject.as_ref().map(|subject| &subject.question) {
-            Some(Question::Call(call, history)) => Ok((call.clone(), history.clone())),
+            Some(Question::Call(call, known)) => Ok((call.clone(), known.clone())),
             _ => Err(Fault::Forbidden("request".into()).into()),
         }
     }
+
+    /// A copy of one part of the text that is being filtered.
+    fn shown(&mut self, part: fn(&policy::Content) -> Option<&str>) -> Result<Option<String>> {
+        let subject = self.subject.clone();
+        let Some(Question::Content(content)) = subject.as_ref().map(|it| &it.question) else {
+            return Err(Fault::Forbidden("content".into()).into());
+        };
+        self.charge(part(content).map_or(0, str::len))?;
+        Ok(part(content).map(String::from))
+    }
+
+    /// The policy's own account of this name, and its total.
+    fn open(&mut self, account: types::Account) -> Result<(Account, u64)> {
+        let types::Account { budget, key, window_seconds } = account;
+        let (_, known) = self.request(budget.len() + key.len() + ITEM_COST)?;
+        let account = Account { policy: self.setup.policy.clone(), budget, key, window_seconds };
+        let total = self.spending.read(&account, known.totals.as_ref()).map_err(Fault::from)?;
+        Ok((account, total))
+    }
+
+    fn charge_for(&mut self, texts: &[String]) -> Result<()> {
+        self.charge(texts.iter().map(|text| text.len() + ITEM_COST).sum())
+    }
 }
 
-impl types::Host for State {}
+impl types::Host for State {
+    fn need_origins(&mut self) -> Result<()> {
+        self.declared.needs_origins = true;
+        self.charge(0)
+    }
+
+    fn mention_tools(&mut self, patterns: Vec<String>) -> Result<()> {
+        self.charge_for(&patterns)?;
+        self.declared.mentioned_tools = patterns;
+        Ok(())
+    }
+
+    fn save(&mut self, prepared: Vec<u8>) -> Result<()> {
+        self.charge(prepared.len())?;
+        self.declared.saved = Some(prepared);
+        Ok(())
+    }
+
+    fn saved(&mut self) -> Result<Option<Vec<u8>>> {
+        self.charge(self.setup.saved.as_ref().map_or(0, Vec::len))?;
+        Ok(self.setup.saved.clone())
+    }
+
+    fn fail(&mut self, exception: String) -> Result<()> {
+        Err(Fault::Raised(exception).into())
+    }
+}
 
 impl types::HostProgram for State {
     fn source(&mut self, _: Resource<Program>) -> Result<String> {
@@ -168,6 +188,10 @@ impl types::HostProgram for State {
         self.serve(|_| 0, |subject| subject.context.caller.clone())
     }
 
+    fn profile(&mut self, _: Resource<Program>) -> Result<Option<String>> {
+        self.serve(|_| 0, |_| None)
+    }
+
     fn drop(&mut self, _: Resource<Program>) -> Result<()> {
         Ok(())
     }
@@ -190,8 +214,8 @@ impl types::HostRequest for State {
     }
 
     fn count(&mut self, _: Resource<Request>, tool: Option<String>) -> Result<u32> {
-        let (_, history) = self.request(tool.as_ref().map_or(0, String::len))?;
-        Ok(history.count(tool.as_deref()).try_into().unwrap_or(u32::MAX))
+        let (_, known) = self.request(tool.as_ref().map_or(0, String::len))?;
+        Ok(known.earlier.count(tool.as_deref()).try_into().unwrap_or(u32::MAX))
     }
 
     fn earlier(
@@ -199,8 +223,8 @@ impl types::HostRequest for State {
         _: Resource<Request>,
         tool: Option<String>,
     ) -> Result<Vec<types::EarlierCall>> {
-        let (_, history) = self.request(tool.as_ref().map_or(0, String::len))?;
-        history.map(tool.as_deref(), |call| {
+        let (_, known) = self.request(tool.as_ref().map_or(0, String::len))?;
+        known.earlier.map(tool.as_deref(), |call| {
             let arguments = call.arguments.ok_or(Fault::Forgotten)?.as_str();
             self.charge(arguments.len())?;
             Ok(types::EarlierCall {
@@ -211,41 +235,58 @@ impl types::HostRequest for State {
         })
     }
 
+    fn called(&mut self, _: Resource<Request>, distinct: bool) -> Result<Vec<String>> {
+        let tools = self.request(0)?.1.earlier.called(distinct);
+        self.charge_for(&tools)?;
+        Ok(tools)
+    }
+
+    fn origins(&mut self, _: Resource<Request>) -> Result<Vec<(String, Vec<String>)>> {
+        let origins = self.request(0)?.1.origins.ok_or(Fault::Untraced)?;
+        let copies = origins.iter().map(|(argument, origins)| {
+            self.charge(argument.len())?;
+            self.charge_for(origins)?;
+            Ok((argument.clone(), origins.clone()))
+        });
+        copies.collect()
+    }
+
+    fn spent(&mut self, _: Resource<Request>, account: types::Account) -> Result<u64> {
+        Ok(self.open(account)?.1)
+    }
+
+    fn charge(&mut self, _: Resource<Request>, to: types::Account, millionths: u64) -> Result<()> {
+        let (account, _) = self.open(to)?;
+        Ok(self.spending.charge(account, millionths).map_err(Fault::from)?)
+    }
+
     fn drop(&mut self, _: Resource<Request>) -> Result<()> {
         Ok(())
     }
 }
 
-/// Growth past a limit traps. Were it merely refused, a policy could tell which lane it was in.
-impl ResourceLimiter for State {
-    fn memory_growing(&mut self, from: usize, to: usize, most: Option<usize>) -> Result<bool> {
-        let total = self.memory_bytes.saturating_add(to - from);
-        if total > self.memory_limit || most.is_some_and(|most| to > most) {
-            return Err(Fault::Memory.into());
-        }
-        self.memory_bytes = total;
-        Ok(true)
+impl types::HostContent for State {
+    fn kind(&mut self, _: Resource<Content>) -> Result<String> {
+        Ok(self.shown(|content| Some(content.kind.as_str()))?.unwrap_or_default())
     }
 
-    fn table_growing(&mut self, from: usize, to: usize, most: Option<usize>) -> Result<bool> {
-        let total = self.table_elements.saturating_add(to - from);
-        if total > TABLE_ELEMENTS || most.is_some_and(|most| to > most) {
-            return Err(Fault::Memory.into());
-        }
-        self.table_elements = total;
-        Ok(true)
+    fn name(&mut self, _: Resource<Content>) -> Result<Option<String>> {
+        self.shown(|content| content.name.as_deref())
     }
 
-    fn memory_grow_failed(&mut self, _: wasmtime::Error) -> Result<()> {
-        Err(Fault::Memory.into())
+    fn arguments(&mut self, _: Resource<Content>) -> Result<Option<String>> {
+        self.shown(|content| content.arguments.as_ref().map(Json::as_str))
     }
 
-    fn table_grow_failed(&mut self, _: wasmtime::Error) -> Result<()> {
-        Err(Fault::Memory.into())
+    fn is_json(&mut self, _: Resource<Content>) -> Result<bool> {
+        Ok(self.shown(|content| matches!(content.body, Body::Json(_)).then_some(""))?.is_some())
     }
 
-    /// Each one reserves address space, however small it is.
-    fn memories(&self) -> usize {
-        8
+    fn text(&mut self, _: Resource<Content>) -> Result<String> {
+        Ok(self.shown(|content| Some(content.body.as_str()))?.unwrap_or_default())
+    }
+
+    fn drop(&mut self, _: Resource<Content>) -> Result<()> {
+        Ok(())
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use wasmtime::Store;
 use wasmtime::component::Resource;
 
-use super::bindings::exports::codeward::policy::{approver, setup, validator};
+use super::bindings::exports::codeward::policy::{approver, filter, setup, validator};
 use super::compiled::Linked;
-use super::host::State;
+use super::state::{Declared, Setup, State};
 use super::{Lane, MEMORY_BYTES, Question, Subject, types};
-use crate::policy::Decision;
 use crate::policy::fault::Fault;
+use crate::policy::{Decision, Spending};
 
 /// The most that a policy can hand to the host at once.
 pub const ANSWER_BYTES: usize = 4 << 20;
@@ -41,6 +41,9 @@ pub struct Answer {
     pub findings: Vec<types::Finding>,
     pub watches: Vec<String>,
     pub covers: Vec<String>,
+    pub spending: Spending,
+    pub sees_outcome: bool,
+    pub replacement: Option<String>,
 }
 
 pub struct Instance {
@@ -53,16 +56,17 @@ struct Exports {
     setup: setup::Guest,
     validator: Option<validator::Guest>,
     approver: Option<approver::Guest>,
+    filter: Option<filter::Guest>,
 }
 
 impl Instance {
     /// Instantiates and configures. A failure comes with what the policy printed.
     pub(super) fn start(
         linked: &Linked,
-        settings: &str,
+        setup: &Arc<Setup>,
         allowance: Allowance,
     ) -> Result<Self, (Fault, String)> {
-        let mut store = Store::new(linked.pre.engine(), State::default());
+        let mut store = Store::new(linked.pre.engine(), State::new(setup.clone()));
         store.limiter(|state| state);
         store.set_hostcall_fuel(ANSWER_BYTES);
         let mut start = || {
@@ -71,7 +75,7 @@ impl Instance {
                 Fault::BadAnswer(cause) => Fault::Unavailable(cause),
                 fault => fault,
             })?;
-            exports.setup.call_configure(&mut store, settings)?.map_err(Fault::Settings)?;
+            exports.setup.call_configure(&mut store, &setup.settings)?.map_err(Fault::Settings)?;
             Ok(exports)
         };
         match start() {
@@ -80,17 +84,22 @@ impl Instance {
         }
     }
 
-    pub fn describe(&mut self, allowance: Allowance) -> Result<types::Description, Fault> {
+    pub fn describe(
+        &mut self,
+        allowance: Allowance,
+    ) -> Result<(types::Description, Declared), Fault> {
         grant(&mut self.store, self.lane, allowance)?;
-        Ok(self.exports.setup.call_describe(&mut self.store)?)
+        let description = self.exports.setup.call_describe(&mut self.store)?;
+        Ok((description, std::mem::take(&mut self.store.data_mut().declared)))
     }
 
     pub fn ask(&mut self, subject: &Arc<Subject>, allowance: Allowance) -> Result<Answer, Fault> {
         grant(&mut self.store, self.lane, allowance)?;
         self.store.data_mut().subject = Some(subject.clone());
         let answer = self.call(&subject.question);
-        self.store.data_mut().subject = None;
-        answer
+        let state = self.store.data_mut();
+        state.subject = None;
+        Ok(Answer { spending: std::mem::take(&mut state.spending), ..answer? })
     }
 
     /// Whether it can be dropped within the time of a [brief](Allowance::BRIEF) call.
@@ -104,20 +113,27 @@ impl Instance {
 
     fn call(&mut self, question: &Question) -> Result<Answer, Fault> {
         let store = &mut self.store;
-        // An instance sees one program and at most one request, so their handles carry nothing.
+        // An instance sees one program and at most one other thing, so their handles carry nothing.
         let program = Resource::new_borrow(0);
-        Ok(match (question, &self.exports.validator, &self.exports.approver) {
-            (Question::Code, Some(validator), _) => {
+        Ok(match (question, &self.exports) {
+            (Question::Code, Exports { validator: Some(validator), .. }) => {
                 let findings = validator.call_validate(store, program)?;
                 let decision = if findings.is_empty() { Decision::Allow } else { Decision::Deny };
                 Answer { decision, findings, ..Answer::default() }
             }
-            (Question::Run, _, Some(approver)) => {
+            (Question::Run, Exports { approver: Some(approver), .. }) => {
                 let run = approver.call_approve_run(store, program)?;
                 Answer { watches: run.watches, covers: run.covers, ..run.decision.into() }
             }
-            (Question::Call(..), _, Some(approver)) => {
+            (Question::Call(..), Exports { approver: Some(approver), .. }) => {
                 approver.call_approve_call(store, program, Resource::new_borrow(0))?.into()
+            }
+            (Question::Scope, Exports { filter: Some(filter), .. }) => {
+                let scope = filter.call_scope(store, program)?;
+                Answer { watches: scope.tools, sees_outcome: scope.outcome, ..Answer::default() }
+            }
+            (Question::Content(_), Exports { filter: Some(filter), .. }) => {
+                filter.call_treat(store, program, Resource::new_borrow(0))?.into()
             }
             _ => return Err(Fault::BadAnswer("it does not export that interface".into())),
         })
@@ -131,6 +147,7 @@ fn instantiate(linked: &Linked, store: &mut Store<State>) -> wasmtime::Result<Ex
         setup: linked.setup.load(&mut *store, &instance)?,
         validator: validator.map(|found| found.load(&mut *store, &instance)).transpose()?,
         approver: approver.map(|found| found.load(&mut *store, &instance)).transpose()?,
+        filter: linked.filter.as_ref().map(|it| it.load(&mut *store, &instance)).transpose()?,
     })
 }
 
@@ -153,5 +170,17 @@ impl From<types::Decision> for Answer {
             types::Decision::Deny(finding) => (Decision::Deny, vec![finding]),
         };
         Self { decision, findings, ..Self::default() }
+    }
+}
+
+impl From<types::Treatment> for Answer {
+    fn from(treatment: types::Treatment) -> Self {
+        match treatment {
+            types::Treatment::Keep => Self::default(),
+            types::Treatment::Replace(types::Replacement { text, finding }) => {
+                Self { findings: vec![finding], replacement: Some(text), ..Self::default() }
+            }
+            types::Treatment::Refuse(finding) => types::Decision::Deny(finding).into(),
+        }
     }
 }

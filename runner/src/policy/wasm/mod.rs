@@ -5,6 +5,7 @@ mod compiled;
 mod engines;
 mod host;
 mod instance;
+mod state;
 mod subject;
 mod wasi;
 
@@ -12,12 +13,13 @@ pub(super) use bindings::codeward::policy::types;
 pub(super) use compiled::Compiled;
 pub(super) use engines::{Lane, MEMORY_BYTES};
 pub(super) use instance::{ANSWER_BYTES, Allowance, Answer, Instance};
+pub(super) use state::{Declared, Setup};
 pub(super) use subject::{Question, Subject};
 
 mod bindings {
     wasmtime::component::bindgen!({
         path: "../wit",
-        world: "policy",
+        world: "full-policy",
         imports: { default: trappable },
     });
 }

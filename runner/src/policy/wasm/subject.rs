@@ -5,15 +5,21 @@ use std::sync::{Arc, OnceLock};
 
 use super::types::{PackedFact, PackedFacts, Span};
 use crate::analysis::{self, Detail, Fact, FactKind, Program};
-use crate::policy::{Call, CallHistory, Context};
+use crate::policy::{Call, Circumstances, Content, Context};
 
 pub enum Question {
     /// Is this code acceptable?
     Code,
     /// May this run start?
     Run,
-    /// May this call be made, after those?
-    Call(Call, CallHistory),
+    /// May this call be made?
+    Call(Call, Circumstances),
+    /// What does this filter want to see of this run?
+    #[allow(dead_code)]
+    Scope,
+    /// May this text go on, or what instead?
+    #[allow(dead_code)]
+    Content(Content),
 }
 
 pub struct Subject {
@@ -33,6 +39,7 @@ impl Subject {
     pub fn size(&self) -> usize {
         let arguments = match &self.question {
             Question::Call(call, _) => call.arguments.as_str().len(),
+            Question::Content(content) => content.body.as_str().len(),
             _ => 0,
         };
         self.program.source.len() + arguments

@@ -11,7 +11,7 @@ use wasmtime::component::{
 };
 use wasmtime::{Result, StoreContextMut};
 
-use super::host::State;
+use super::state::State;
 use crate::policy::fault::Fault;
 
 const MAX_RANDOM_BYTES: u64 = 1 << 20;

@@ -1,0 +1,28 @@
+//! What approvers know about a call, beside its arguments.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::budget::Totals;
+use super::history::CallHistory;
+
+/// For each argument of a call, where its value came from.
+pub type Origins = BTreeMap<String, Vec<String>>;
+
+/// All that a decision about a call depends on, beside the call and its run. The engine has it from
+/// the run and the store, replay from the audit log, and a case from its file.
+#[derive(Clone, Default)]
+pub struct Circumstances {
+    /// The calls before this one.
+    pub earlier: CallHistory,
+    /// Absent if they were not traced. A policy that asks for them then faults.
+    pub origins: Option<Arc<Origins>>,
+    /// Asked only when a policy uses a budget. Without it, that policy faults.
+    pub totals: Option<Arc<dyn Totals>>,
+}
+
+impl From<&CallHistory> for Circumstances {
+    fn from(earlier: &CallHistory) -> Self {
+        Self { earlier: earlier.clone(), ..Self::default() }
+    }
+}
