@@ -37,6 +37,15 @@ USERS = [None, NOBODY] if os.geteuid() == 0 else [None]
 HOSTS = [dataclasses.replace(kind, user=user) for user in USERS for kind in KINDS]
 
 
+def descendants(pid):
+    children = [
+        int(child)
+        for task in Path(f"/proc/{pid}/task").iterdir()
+        for child in (task / "children").read_text().split()
+    ]
+    return children + [below for child in children for below in descendants(child)]
+
+
 class Site:
     """A folder that the host's user owns, and runners that keep all their files in it."""
 

@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hosts import HOSTS, Site
+from hosts import HOSTS, Site, descendants
 from serve_client import wait_until
 
 PRELUDE = """
@@ -208,15 +208,6 @@ found = os.stat(os.environ["TMPDIR"] + "/f")
     assert outcome.get("result") == [0o700, 1000], outcome
     copied = (world.site.path / "shared/copy/b/f").stat()
     assert (copied.st_mode & 0o777, copied.st_mtime) == (0o751, 1000)
-
-
-def descendants(pid):
-    children = [
-        int(child)
-        for task in Path(f"/proc/{pid}/task").iterdir()
-        for child in (task / "children").read_text().split()
-    ]
-    return children + [below for child in children for below in descendants(child)]
 
 
 def is_alive(pid):

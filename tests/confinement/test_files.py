@@ -1,6 +1,7 @@
 """Mounts, scratch space and returned files, in every tier."""
 
 import base64
+import json
 import os
 import sys
 
@@ -65,27 +66,22 @@ def test_a_tree_too_deep_is_reported_and_removed(site):
     assert not list(site.path.glob("tmp/*/runs-*"))
 
 
-def test_a_read_write_mount_returns_what_changed_up_to_its_limit(site):
+def test_a_read_write_mount_returns_what_changed(site):
     site.folder("out")
     for name in ("same", "edited"):
         site.file(f"out/{name}", "old")
-    mount = 'host = "out"\npath = "/out"\naccess = "read-write"\nwrite_limit_bytes = 7'
+    mount = 'host = "out"\npath = "/out"\naccess = "read-write"\nwrite_limit_bytes = 6'
     client = site.serve(f'working_directory = "/out"\n[[mounts]]\n{mount}')
     code = """
 import os, pathlib
 before = os.stat("edited")
-for name in ("edited", "new", "over"):
+for name in ("edited", "new"):
     pathlib.Path(name).write_text("new")
 os.utime("edited", ns=(before.st_atime_ns, before.st_mtime_ns))
 os.getcwd()"""
     outcome = client.execute(code)
     assert outcome["result"] == site.seen("out", "/out")
-    assert contents(outcome) == {
-        "/out/edited": b"new",
-        "/out/new": b"new",
-        "/out/over": "over the limit write_limit_bytes (7)",
-    }
-    assert (site.path / "out/over").read_text() == "new"
+    assert contents(outcome) == {"/out/edited": b"new", "/out/new": b"new"}
     assert client.execute("1")["files"] == []
 
 
@@ -134,6 +130,37 @@ def test_a_run_that_fills_its_scratch_space_fails_alone(site, fill):
     assert outcome["status"] == "limit_exceeded"
     assert "scratch_bytes" in outcome["error"]["message"]
     assert client.execute("open('b', 'wb').write(bytes(900_000))", session=session)["result"]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "open(f'{n}', 'wb')",
+        "open(f'{tempfile.gettempdir()}/{n}', 'wb')",
+        "tempfile.TemporaryFile()",
+    ],
+)
+def test_short_calls_of_a_session_cannot_pass_the_scratch_space(site, write):
+    client = site.serve("[limits]\nscratch_bytes = 2_000_000")
+    session = client.request("session.open")["session"]
+    client.execute("import tempfile; held = []", session=session)
+    code = f"n = len(held); held.append({write}); held[n].write(bytes(900_000))"
+    outcomes = [client.execute(code, session=session) for _ in range(3)]
+    assert [outcome["status"] for outcome in outcomes] == ["ok", "ok", "limit_exceeded"]
+    assert "scratch_bytes" in outcomes[2]["error"]["message"]
+
+
+def test_the_list_of_files_is_bounded_as_it_is_sent(site):
+    code = """
+import os
+for _ in range(60):
+    os.mkdir("\\1" * 250); os.chdir("\\1" * 250)
+for n in range(300):
+    open(str(n), "w").close()"""
+    *listed, rest = site.serve().execute(code)["files"]
+    assert 900_000 < len(json.dumps(listed)) < 1_050_000
+    assert all(file["data"] == "" for file in listed)
+    assert rest["omitted"].startswith(f"{300 - len(listed)} more files")
 
 
 def test_threads_are_bounded(site):

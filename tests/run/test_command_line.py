@@ -103,6 +103,30 @@ def test_check_reports_each_file(codeward, tmp_path):
     assert checked.returncode == 3
 
 
+def test_every_file_is_saved_whatever_the_limits_on_an_outcome(codeward, tmp_path):
+    code = """
+open("big", "wb").write(bytes(40 << 20))
+for n in range(10_050):
+    open(f"n{n}", "w").close()"""
+    ran = codeward("run", "-c", code, cwd=tmp_path)
+    assert "all of them were saved" in ran.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["codeward-output"]
+    assert (tmp_path / "codeward-output/big").stat().st_size == 40 << 20
+    assert len(list(tmp_path.glob("codeward-output/n*"))) == 10_050
+
+
+def test_json_holds_the_files_that_fit_and_the_rest_are_saved(codeward, tmp_path):
+    def files(size):
+        code = f"open('a', 'w').write('x'); open('b', 'wb').write(bytes({size}))"
+        return json.loads(codeward("run", "--json", "-c", code, cwd=tmp_path).stdout)["files"]
+
+    assert [file["data"] for file in files(1)] == ["eA==", "AA=="]
+    assert not list(tmp_path.iterdir())
+    small, large = files(17 << 20)
+    assert (small["data"], large["host"]) == ("eA==", "codeward-output/b")
+    assert [path.stat().st_size for path in tmp_path.glob("*/*")] == [17 << 20]
+
+
 def test_returned_files_never_overwrite(codeward, tmp_path):
     (tmp_path / "a.txt").write_text("mine")
     for text, folder in [("1", "codeward-output"), ("2", "codeward-output-2")]:

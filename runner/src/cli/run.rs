@@ -7,9 +7,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use codeward::{Config, Outcome, Request, Runner};
 
+use super::saved::Output;
 use super::source::Source;
 use super::terminal::{self, Terminal};
-use super::{Options, report, saved, signals};
+use super::{Options, report, signals};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -24,7 +25,7 @@ pub struct Args {
     /// The code itself
     #[arg(short, value_name = "CODE", conflicts_with = "file", allow_hyphen_values = true)]
     code: Option<String>,
-    /// Print the outcome as one line of JSON, files included
+    /// Print the outcome as one line of JSON, with the files that fit the limits; larger ones are saved
     #[arg(long)]
     json: bool,
     /// Answer yes to every request for approval
@@ -40,7 +41,13 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     config.limits.timeout_seconds = args.timeout.unwrap_or(config.limits.timeout_seconds);
     let source =
         args.code.map_or_else(|| Source::read(&args.file), |code| Ok(Source::given(code)))?;
-    let request = Request { code: source.code.clone(), stream: !args.json, ..Request::default() };
+    let output = Output::new()?;
+    let request = Request {
+        code: source.code.clone(),
+        stream: !args.json,
+        output_folder: Some(output.folder()),
+        ..Request::default()
+    };
     super::block_on(async {
         let runner = Runner::start_once(config).await?;
         if !args.json {
@@ -49,7 +56,11 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
         signals::cancel_on_interrupt(request.cancel.clone())?;
         let host = Arc::new(Terminal { approve_all: args.approve, cancel: request.cancel.clone() });
         let reported = async {
-            let outcome = runner.execute(request, host).await?;
+            let mut outcome = runner.execute(request, host).await?;
+            if args.json {
+                output.inline(&mut outcome.files, &runner.config().limits);
+            }
+            output.publish(&mut outcome.files);
             match args.json {
                 true => report::json(&outcome)?,
                 false => show(&source, &outcome, runner.config())?,
@@ -67,7 +78,7 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
 fn explain_mounts(runner: &Runner) {
     if let Some(cause) = &runner.confinement().namespaces_refused {
         for mount in &runner.config().mounts {
-            let host = mount.host.canonicalize().unwrap_or_else(|_| mount.host.clone());
+            let host = std::path::absolute(&mount.host).unwrap_or_else(|_| mount.host.clone());
             report::note(&format!(
                 "note: code finds {} at {} ({cause})",
                 mount.path,
@@ -89,7 +100,7 @@ fn show(source: &Source, outcome: &Outcome, config: &Config) -> Result<()> {
         }
     }
     outcome.error.iter().for_each(report::error);
-    saved::save(&outcome.files)?;
+    outcome.files.iter().for_each(super::saved::announce);
     if let Some(result) = &outcome.result {
         let text = result.to::<String>().unwrap_or_else(|_| result.as_str().into());
         // Standard output stays exactly what the code printed, if it printed anything.

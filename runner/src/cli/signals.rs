@@ -9,14 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 /// a second request to stop ends the process at once.
 pub async fn start_service(config: Config) -> Result<(Runner, impl Future<Output = ()>)> {
     #[cfg(unix)]
-    let mut hangups = {
-        // Each run holds several descriptors, and the usual soft limit is 1,024.
-        use rustix::process::{Resource, getrlimit, setrlimit};
-        let mut limit = getrlimit(Resource::Nofile);
-        limit.current = limit.current.max(Some(limit.maximum.unwrap_or(u64::MAX).min(1 << 16)));
-        let _ = setrlimit(Resource::Nofile, limit);
-        signal(SignalKind::hangup())?
-    };
+    let mut hangups = signal(SignalKind::hangup())?;
     let runner = Runner::start(config).await?;
     #[cfg(unix)]
     {

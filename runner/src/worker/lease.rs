@@ -4,23 +4,30 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::files::capture::{Snapshot, Watched};
-use super::pool::Pool;
-use super::pool::Worker;
+use super::descriptors::Slot;
+use super::files::changes::Changes;
+use super::files::mounts::Mounts;
+use super::files::tracker::Tracker;
+use super::meter::Meter;
+use super::pool::{Pool, Worker};
 use super::protocol::{Afterwards, Order, Service};
 use crate::analysis::Program;
-use crate::config::Limits;
+use crate::config::{Isolation, Limits};
 use crate::json::Json;
-use crate::outcome::ReturnedFile;
+use crate::offload;
 
 /// A worker that belongs to one run or session. Dropping it destroys the worker in the background.
 pub struct Lease {
-    worker: Option<Worker>,
+    /// Present until the lease is dropped.
+    held: Option<(Worker, Slot)>,
     pool: Arc<Pool>,
-    limits: Arc<Limits>,
-    watched: Watched,
-    before: Snapshot,
+    meter: Meter,
+    /// The task that answers the kernel's reports of writes.
+    _watching: Option<AbortOnDropHandle<Option<()>>>,
+    /// Held during a change of mode or time, so that one worker takes one thread at most.
+    changing: Arc<tokio::sync::Mutex<()>>,
     is_fresh: bool,
 }
 
@@ -30,13 +37,13 @@ pub enum NotBegun {
     /// A spare can die while it waits.
     #[error("the worker died before it got any code")]
     Died,
-}
-
-/// The files that a call made or changed, not yet read.
-pub struct Changes {
-    files: Vec<ReturnedFile>,
-    /// A limit on writing that the call passed.
-    pub exceeded: Option<String>,
+    /// A confined worker can be given nothing new, so a session would go on seeing the old files.
+    #[error("the host has replaced or removed the {0} since this session began")]
+    MountReplaced(String),
+    #[error("the host has replaced the interpreter's libraries ({0:?}) since this session began")]
+    LibraryReplaced(PathBuf),
+    #[error("the host has removed this session's folder, as a cleaner of temporary files does")]
+    FolderRemoved,
 }
 
 impl Lease {
@@ -46,88 +53,162 @@ impl Lease {
         program: Option<&Program>,
         limits: &Arc<Limits>,
     ) -> Result<Self> {
-        let worker = pool.take(program).await?;
-        let watched = Watched::new(worker.folder.clone(), pool.mounts());
-        let (pool, limits, before) = (pool.clone(), limits.clone(), Snapshot::default());
-        Ok(Self { worker: Some(worker), pool, limits, watched, before, is_fresh: true })
+        let (mut worker, slot) = pool.take(program).await?;
+        let (meter, _watching) = meter(&mut worker, limits);
+        let (held, changing) = (Some((worker, slot)), Arc::default());
+        Ok(Self { held, pool: pool.clone(), meter, _watching, changing, is_fresh: true })
     }
 
-    /// Notes the files as they are, and hands over the code.
+    /// Notes the files as they are, and hands over the code. After any error but `Died`, a
+    /// session's worker is as it was, and can still be [ended](Self::begin_ending).
     pub async fn begin(&mut self, order: &Order) -> Result<(), NotBegun> {
-        let is_fresh = std::mem::take(&mut self.is_fresh);
-        self.before = if (is_fresh && !self.watched.has_mounts()) || self.watched.is_bare() {
-            Snapshot::default()
-        } else {
-            let watched = self.watched.clone();
-            let snapshot = tokio::task::spawn_blocking(move || watched.snapshot());
-            snapshot.await.expect("a snapshot does not panic")
-        };
-        let sent = self.send(order).await;
-        if !is_fresh {
-            self.process.pause(false);
+        if !self.is_fresh {
+            self.catch_up().await?;
         }
+        self.begin_ending(order).await
+    }
+
+    /// As [`Self::begin`], whatever the host has replaced: for the order that ends a session.
+    pub async fn begin_ending(&mut self, order: &Order) -> Result<(), NotBegun> {
+        if self.meter.tracker.needs_marking(std::mem::take(&mut self.is_fresh)) {
+            let meter = self.meter.clone();
+            offload::run(move || meter.mark()).await;
+        }
+        let sent = self.send(order).await;
+        // A spare too may have been stopped, along with its template.
+        self.process.pause(false);
         sent.or(Err(NotBegun::Died))
     }
 
     /// Measures what the kernel does not limit, and names a limit that was passed.
     pub fn overuse(&self) -> impl Future<Output = Option<String>> + use<> {
-        Worker::overuse(self, &self.limits)
+        let meter = self.meter.clone();
+        offload::run(move || meter.overuse())
     }
 
     /// Answers a request of the worker's own.
     pub fn serve(&self, service: Service) -> impl Future<Output = Json> + use<> {
-        self.pool.serve(self, service)
+        let (pool, changing) = (self.pool.clone(), self.changing.clone());
+        let (meter, mounts) = (self.meter.clone(), self.mounts.clone());
+        async move {
+            if let Service::Fonts = service {
+                return pool.fonts().await;
+            }
+            let turn = changing.lock_owned().await;
+            let change = move || {
+                let _turn = turn;
+                change_metadata(&pool, &meter, &mounts.unwrap_or_default(), service)
+            };
+            Json::of(&offload::run(change).await)
+        }
     }
 
-    /// Stops the code from writing, for now or for good, and finds what it has written.
+    /// Stops the code from writing, for now or for good, and finds what it has written. Code that
+    /// passed a mount's write limit is ended, and its writes there are undone.
     pub async fn settle(&mut self, afterwards: Afterwards) -> Changes {
-        if afterwards == Afterwards::Wait {
+        let is_last = afterwards == Afterwards::Exit;
+        if !is_last {
             self.process.pause(true);
         }
-        if self.watched.is_bare() {
-            return Changes { files: Vec::new(), exceeded: None };
+        // A session can also hold files that have no name.
+        let is_tidy = self.scratch.as_ref().is_none_or(|own| is_last && !own.has_temporary_files());
+        if self.meter.tracker.is_bare(is_last) && is_tidy {
+            return Changes::default();
         }
-        if afterwards == Afterwards::Exit {
-            self.process.kill();
-            self.process.ended().await;
+        if is_last {
+            self.end().await;
         }
-        let (watched, before) = (self.watched.clone(), std::mem::take(&mut self.before));
-        let limits = self.limits.clone();
-        let capture = tokio::task::spawn_blocking(move || watched.changes(&before, &limits));
-        Changes { files: capture.await.expect("capturing does not panic"), exceeded: None }
+        let (meter, tracker) = (self.meter.clone(), self.meter.tracker.clone());
+        let overrun = match tracker.has_write_limit() {
+            true => offload::run(move || tracker.overrun()).await,
+            false => None,
+        };
+        let Some(overrun) = overrun else { return offload::run(|| meter.changes()).await };
+        self.end().await;
+        let undone = move || {
+            let mut changes = meter.clone().changes();
+            changes.exceeded = Some(format!("{overrun}; {}", meter.tracker.undo()));
+            changes
+        };
+        offload::run(undone).await
+    }
+
+    async fn end(&mut self) {
+        self.process.kill();
+        self.process.ended().await;
+    }
+
+    /// Makes sure that a session's next call sees what is on the host now.
+    async fn catch_up(&mut self) -> Result<(), NotBegun> {
+        if !self.has_its_folders() {
+            return Err(NotBegun::FolderRemoved);
+        }
+        // Unconfined code finds files by their paths alone, unless it stands in an old folder.
+        let is_confined = self.pool.confinement().tier != Isolation::Process;
+        if let Some(library) = self.process.replaced_library().filter(|_| is_confined) {
+            return Err(NotBegun::LibraryReplaced(library.into()));
+        }
+        let Some(mounts) = self.mounts.clone() else { return Ok(()) };
+        let Some(replaced) = mounts.replaced().map(ToString::to_string) else { return Ok(()) };
+        if !is_confined
+            && mounts.working_directory(false).is_none()
+            && let Ok(current) = self.pool.current_mounts().await
+        {
+            self.mounts = Some(current);
+            let limits = self.meter.limits.clone();
+            (self.meter, self._watching) = meter(self, &limits);
+            return Ok(());
+        }
+        Err(NotBegun::MountReplaced(replaced))
     }
 }
 
-impl Changes {
-    /// The memory that [`Self::collect`] will take, if the files go into the outcome.
-    pub fn bytes(&self) -> usize {
-        self.files.iter().map(|file| file.path.len() + file.data.as_ref().map_or(0, Vec::len)).sum()
-    }
+/// Starts to follow a worker's files.
+fn meter(
+    worker: &mut Worker,
+    limits: &Arc<Limits>,
+) -> (Meter, Option<AbortOnDropHandle<Option<()>>>) {
+    #[cfg_attr(not(target_os = "linux"), allow(unused_mut))]
+    let mut tracker = Tracker::new(worker.folder.clone(), worker.mounts.as_deref());
+    #[cfg(target_os = "linux")]
+    let watching =
+        worker.watch.take().map(|watch| watch.start(tracker.keep_journal(limits.scratch_bytes)));
+    #[cfg(not(target_os = "linux"))]
+    let watching = None;
+    let (process, scratch) = (worker.process.clone(), worker.scratch.clone());
+    (Meter { process, scratch, tracker: Arc::new(tracker), limits: limits.clone() }, watching)
+}
 
-    /// Reads the files, or copies them to `folder`.
-    pub async fn collect(self, _folder: Option<PathBuf>) -> Vec<ReturnedFile> {
-        self.files
+/// Changes a mode or time for a worker that may not. Returns an error number, or 0.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn change_metadata(pool: &Pool, meter: &Meter, mounts: &Mounts, request: Service) -> i32 {
+    #[cfg(target_os = "linux")]
+    if pool.confinement().tier == Isolation::Landlock {
+        let (pid, scratch) = (meter.process.pid(), meter.scratch.as_deref());
+        return super::files::metadata::change_metadata(pid, scratch, mounts, request);
     }
+    const EPERM: i32 = 1;
+    EPERM
 }
 
 impl std::ops::Deref for Lease {
     type Target = Worker;
 
     fn deref(&self) -> &Worker {
-        self.worker.as_ref().expect("present until dropped")
+        &self.held.as_ref().expect("present until dropped").0
     }
 }
 
 impl std::ops::DerefMut for Lease {
     fn deref_mut(&mut self) -> &mut Worker {
-        self.worker.as_mut().expect("present until dropped")
+        &mut self.held.as_mut().expect("present until dropped").0
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(worker) = self.worker.take() {
-            self.pool.dispose(worker);
+        if let Some((worker, slot)) = self.held.take() {
+            self.pool.dispose(worker, slot, self.meter.clone());
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Fresh, confined CPython processes, and everything that passes to and from them.
 //!
-//! Each of these imports only from the ones after it: `lease`, `pool`, `confine`, `setup`, `files`,
-//! `protocol`.
+//! Each of these imports only from the ones after it: `lease`, `meter`, `pool`, `confine`, `setup`,
+//! `files`, `protocol`.
 
 mod confine;
+pub(crate) mod descriptors;
 mod files;
 mod lease;
+mod meter;
 mod pool;
 mod protocol;
 #[cfg(unix)]

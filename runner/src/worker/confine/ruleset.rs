@@ -10,7 +10,8 @@ use landlock::{
 };
 
 use super::readable::{NULL, Readable};
-use crate::worker::files::mounts::Mounts;
+use crate::worker::files::landmark::Landmark;
+use crate::worker::files::mounts::Mount;
 use crate::worker::files::scratch::Scratch;
 
 /// Linux 5.19. Before it, no file could be moved between folders.
@@ -21,8 +22,7 @@ const WAY_OUT: &str = "on a host that is already a sandbox, set isolation = \"pr
 
 const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
 const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
-    ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | MakeSym | RemoveFile
-        | RemoveDir | Refer
+    ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir | Refer
 });
 
 /// The version to use, or why there is none.
@@ -52,30 +52,40 @@ pub fn usable_abi(cap: Option<u32>) -> Result<u32> {
 /// The rules that all workers share. Their paths are opened once.
 pub struct Rules {
     abi: ABI,
-    shared: Vec<(PathFd, BitFlags<AccessFs>)>,
+    shared: Vec<(Landmark, BitFlags<AccessFs>)>,
 }
 
 impl Rules {
-    pub fn new(abi: u32, readable: &Readable, mounts: &Mounts) -> Result<Self> {
+    pub fn new(abi: u32, readable: &Readable) -> Result<Self> {
         let mut rules = Self { abi: ABI::from(abi as i32), shared: Vec::new() };
-        let system =
-            readable.paths.iter().map(|(path, folder)| (path, path == Path::new(NULL), *folder));
-        let mounted = mounts.all.iter().map(|mount| (&mount.host, mount.writable, mount.is_folder));
-        for (path, writable, is_folder) in system.chain(mounted) {
-            let possible = if is_folder { AccessFs::from_all } else { AccessFs::from_file };
-            let access = if writable { WRITE } else { READ } & possible(rules.abi);
-            rules.shared.push((PathFd::new(path)?, access));
+        for (path, is_folder) in &readable.paths {
+            let access = if path == Path::new(NULL) { WRITE } else { READ };
+            rules.shared.push((Landmark::of(path)?, rules.possible(access, *is_folder)));
         }
         Ok(rules)
     }
 
-    /// What a worker may do in its own folders.
-    pub fn private_access(&self) -> BitFlags<AccessFs> {
-        WRITE & AccessFs::from_all(self.abi)
+    /// Whether each readable path still leads to what the rules are about.
+    pub fn are_current(&self) -> bool {
+        self.shared.iter().all(|(landmark, _)| landmark.is_current())
     }
 
-    /// A ruleset for one worker. With a private root, the worker adds the folders that it mounts.
-    pub fn ruleset(&self, scratch: Option<&Scratch>) -> Result<OwnedFd> {
+    /// What a worker may do in its own folders.
+    pub fn private_access(&self, with_links: bool) -> BitFlags<AccessFs> {
+        self.possible(if with_links { WRITE | AccessFs::MakeSym } else { WRITE }, true)
+    }
+
+    /// No symbolic link can be made in a mount, or moved or hard-linked there. Nor can a folder,
+    /// which might hold one, be moved there from the private folders: Landlock refuses a move by
+    /// which a folder would gain a right, and for that alone mounts get the right to make sockets,
+    /// which seccomp leaves no way to use. The error is the one that makes programs copy instead.
+    pub fn mount_access(&self, mount: &Mount) -> BitFlags<AccessFs> {
+        let access = if mount.writable { WRITE | AccessFs::MakeSock } else { READ };
+        self.possible(access, mount.is_folder)
+    }
+
+    /// A ruleset for one worker. With a private root, the worker adds what it mounts.
+    pub fn ruleset(&self, scratch: Option<&Scratch>, mounts: &[Mount]) -> Result<OwnedFd> {
         let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         let mut handled = strict.handle_access(AccessFs::from_all(self.abi))?;
         if self.abi >= ABI::V4 {
@@ -85,13 +95,19 @@ impl Rules {
             handled = handled.scope(Scope::from_all(self.abi))?;
         }
         let mut ruleset = handled.create()?;
-        for (path, access) in &self.shared {
-            ruleset = ruleset.add_rule(PathBeneath::new(path, *access))?;
+        let shared = self.shared.iter().map(|(landmark, access)| (landmark, *access));
+        let mounted = mounts.iter().map(|mount| (&mount.landmark, self.mount_access(mount)));
+        for (landmark, access) in shared.chain(mounted) {
+            ruleset = ruleset.add_rule(PathBeneath::new(&landmark.held, access))?;
         }
         for folder in scratch.iter().flat_map(|scratch| [scratch.work(), scratch.tmp()]) {
-            ruleset =
-                ruleset.add_rule(PathBeneath::new(PathFd::new(folder)?, self.private_access()))?;
+            let access = self.private_access(true);
+            ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(folder)?, access))?;
         }
         Option::from(ruleset).context("the kernel made no Landlock ruleset")
+    }
+
+    fn possible(&self, access: BitFlags<AccessFs>, is_folder: bool) -> BitFlags<AccessFs> {
+        access & if is_folder { AccessFs::from_all } else { AccessFs::from_file }(self.abi)
     }
 }

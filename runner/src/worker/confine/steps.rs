@@ -10,12 +10,21 @@ use serde::Serialize;
 /// The descriptor that the first `open` returns once all but the standard three are closed.
 pub const FIRST_FREE: i32 = 3;
 
+/// Kept by a template with a private root, and by its workers until they are confined: the mount
+/// namespace that still shows the host.
+pub const HOST_VIEW: i32 = 60;
+/// The host's `/proc` in such a template. A worker swaps it for its own mount namespace.
+pub const OWN_VIEW: i32 = 61;
+/// Where the shim puts the descriptors that the runner passes.
+pub const RULESET: i32 = 62;
+pub const CHANNEL: i32 = 63;
+
 /// Calls to make in order, each with what it is for.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Steps(Vec<(String, Vec<Argument>)>);
 
 /// A register's value, or memory in hexadecimal to pass a pointer to.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 #[serde(untagged)]
 pub enum Argument {
     Number(i64),
@@ -42,6 +51,25 @@ impl Steps {
 
     pub fn close(&mut self, descriptor: i32) {
         call!(self, "close a descriptor", SYS_close, descriptor);
+    }
+
+    /// Gives what was just opened the number `place`.
+    pub fn keep_as(&mut self, place: i32) {
+        call!(self, "keep a descriptor", SYS_dup3, FIRST_FREE, place, libc::O_CLOEXEC);
+        self.close(FIRST_FREE);
+    }
+
+    /// Lets code use what was just opened, in the ways that `access` names.
+    pub fn allow_opened(&mut self, access: u64) {
+        const PATH_BENEATH: i32 = 1;
+        let rule = [&access.to_ne_bytes()[..], &FIRST_FREE.to_ne_bytes()].concat();
+        let purpose = "add a Landlock rule";
+        call!(self, purpose, SYS_landlock_add_rule, RULESET, PATH_BENEATH, &rule[..], 0);
+        self.close(FIRST_FREE);
+    }
+
+    pub fn load_filter(&mut self, flags: u64, filter: &[u8]) {
+        call!(self, "apply seccomp", SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, filter);
     }
 
     pub fn close_range(&mut self, first: i32, last: i32) {

@@ -8,11 +8,12 @@ use rustix::io::{Errno, Result};
 
 use super::mounts::Mounts;
 use super::scratch::Scratch;
+use crate::worker::descriptors::patiently;
 use crate::worker::protocol::Service;
 
 const NANOSECONDS: i64 = 1_000_000_000;
 
-/// Returns an error number, or 0.
+/// Returns an error number, or 0. Blocks.
 pub fn change_metadata(
     pid: Option<u32>,
     scratch: Option<&Scratch>,
@@ -23,9 +24,10 @@ pub fn change_metadata(
         return libc::EINVAL;
     };
     let changed = named(pid, descriptor, path)
-        .and_then(|path| open_if_writable(scratch, mounts, &path))
-        .and_then(|file| apply(&file, mode, times));
-    changed.err().map_or(0, Errno::raw_os_error)
+        .map_err(std::io::Error::from)
+        .and_then(|path| patiently(|| Ok(open_if_writable(scratch, mounts, &path)?)))
+        .and_then(|file| Ok(apply(&file, mode, times)?));
+    changed.err().map_or(0, |error| error.raw_os_error().unwrap_or(libc::EIO))
 }
 
 fn named(pid: Option<u32>, descriptor: Option<u32>, path: Option<PathBuf>) -> Result<PathBuf> {

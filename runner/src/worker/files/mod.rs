@@ -1,9 +1,18 @@
 //! The files that code can reach: mounts, its private folders, and what it changed in them.
 
-pub mod capture;
+mod backup;
+pub mod changes;
+// Only Linux can report a worker's writes.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+mod journal;
+pub mod landmark;
 #[cfg(target_os = "linux")]
 pub mod metadata;
 pub mod mounts;
+mod place;
 pub mod scratch;
+pub mod tracker;
 pub mod trail;
-mod walk;
+pub mod walk;
+#[cfg(target_os = "linux")]
+pub mod watch;

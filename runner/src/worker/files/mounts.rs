@@ -1,11 +1,13 @@
 //! The configured mounts, checked so that none is missing, ambiguous or a way into the runner.
 
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use cap_std::fs::Dir;
 
+use super::landmark::Landmark;
 use super::trail::{Trail, overlap};
 use crate::config::{self, Access, Config};
 
@@ -27,20 +29,27 @@ pub struct Mount {
     pub write_limit: Option<u64>,
     /// The mount itself, or for a file the folder that holds it. Only if writable.
     pub folder: Option<Arc<Dir>>,
-    named: Trail,
+    pub landmark: Landmark,
+    given: config::Mount,
+    /// The host path as it was given, made absolute, and the way from there to `host`.
+    named: (PathBuf, Trail),
 }
 
-/// All mounts, and the working directory if it is in one.
+/// All mounts as they were when checked, and the working directory if it is in one.
+#[derive(Default)]
 pub struct Mounts {
     pub all: Vec<Mount>,
     working: Option<(usize, PathBuf)>,
+    given_working: Option<String>,
+    /// Every path that has been protected, and what it is. A later check protects them again.
+    protected: Arc<Mutex<BTreeSet<(&'static str, PathBuf)>>>,
 }
 
 impl Mounts {
-    pub fn check(config: &Config) -> Result<Self> {
-        ensure!(config.mounts.len() <= MAX_MOUNTS, "there are more than {MAX_MOUNTS} mounts");
+    pub fn check(given: &[config::Mount], working_directory: Option<&str>) -> Result<Self> {
+        ensure!(given.len() <= MAX_MOUNTS, "there are more than {MAX_MOUNTS} mounts");
         let mut all: Vec<Mount> = Vec::new();
-        for given in &config.mounts {
+        for given in given {
             let mount = Mount::check(given)
                 .with_context(|| format!("mount {:?} ({:?})", given.path, given.host))?;
             if let Some(other) = all.iter().find(|other| other.clashes(&mount)) {
@@ -48,13 +57,29 @@ impl Mounts {
             }
             all.push(mount);
         }
-        let mut mounts = Self { all, working: None };
-        mounts.working = match &config.working_directory {
+        let given_working = working_directory.map(Into::into);
+        let mut mounts = Self { all, given_working, ..Self::default() };
+        mounts.working = match working_directory {
             Some(path) if path != OUTPUT => Some(
                 mounts.folder_at(path).with_context(|| format!("working_directory {path:?}"))?,
             ),
             _ => mounts.folder_at(OUTPUT).ok(),
         };
+        Ok(mounts)
+    }
+
+    /// A mount whose host path no longer leads to what was checked.
+    pub fn replaced(&self) -> Option<&Mount> {
+        self.all.iter().find(|mount| !mount.is_current())
+    }
+
+    /// The same mounts as they are now, if they still pass every check.
+    pub fn check_again(&self) -> Result<Self> {
+        let given: Vec<_> = self.all.iter().map(|mount| mount.given.clone()).collect();
+        let mounts = Self::check(&given, self.given_working.as_deref())?;
+        let mounts = Self { protected: self.protected.clone(), ..mounts };
+        let protected = self.protected.lock().expect("not poisoned").clone();
+        protected.iter().try_for_each(|(what, path)| mounts.protect(what, path))?;
         Ok(mounts)
     }
 
@@ -74,13 +99,14 @@ impl Mounts {
     }
 
     /// Refuses a read-write mount through which code could change `path`.
-    pub fn protect(&self, what: &str, path: &Path) -> Result<()> {
+    pub fn protect(&self, what: &'static str, path: &Path) -> Result<()> {
         let mut writable = self.all.iter().filter(|mount| mount.writable).peekable();
         let Some(trail) = writable.peek().map(|_| Trail::of(path)) else { return Ok(()) };
-        match writable.find(|mount| trail.touches(&mount.host)) {
-            Some(mount) => bail!("the read-write {mount} would let code change {what}, {path:?}"),
-            None => Ok(()),
+        if let Some(mount) = writable.find(|mount| trail.touches(&mount.host)) {
+            bail!("the read-write {mount} would let code change {what}, {path:?}");
         }
+        self.protected.lock().expect("not poisoned").insert((what, path.into()));
+        Ok(())
     }
 
     /// The working directory as code names it, unless it is the private one.
@@ -124,17 +150,38 @@ impl Mount {
         let folder = if found.is_dir() { &host } else { host.parent().unwrap_or(&host) };
         let open = || Dir::open_ambient_dir(folder, cap_std::ambient_authority()).map(Arc::new);
         let folder = writable.then(open).transpose()?;
-        let write_limit = given.write_limit_bytes;
-        Ok(Self { host, path, writable, is_folder: found.is_dir(), write_limit, folder, named })
+        Ok(Self {
+            landmark: Landmark::of(&host)?,
+            host,
+            path,
+            writable,
+            is_folder: found.is_dir(),
+            write_limit: given.write_limit_bytes,
+            folder,
+            given: given.clone(),
+            named: (std::path::absolute(&given.host)?, named),
+        })
     }
 
-    /// The path by which code reaches it.
+    /// The path by which code reaches it. A host path keeps its links, so that it stays right when
+    /// one of them is swapped.
     pub fn seen_at(&self, private_root: bool) -> &Path {
+        let (named, trail) = &self.named;
+        if private_root || trail.links.is_empty() { self.real_path(private_root) } else { named }
+    }
+
+    /// Where it is in a worker's view, with no link on the way.
+    pub fn real_path(&self, private_root: bool) -> &Path {
         if private_root { self.path.as_ref() } else { &self.host }
     }
 
+    fn is_current(&self) -> bool {
+        self.landmark.is(self.host.symlink_metadata())
+            && (self.named.0 == self.host || self.landmark.is(self.named.0.metadata()))
+    }
+
     fn clashes(&self, other: &Self) -> bool {
-        let redirects = |one: &Self, other: &Self| one.writable && other.named.touches(&one.host);
+        let redirects = |one: &Self, other: &Self| one.writable && other.named.1.touches(&one.host);
         overlap(self.path.as_ref(), other.path.as_ref())
             || overlap(&self.host, &other.host)
             || redirects(self, other)

@@ -3,13 +3,14 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 
-use super::walk::walk;
+use super::walk::{Found, walk};
+use crate::worker::descriptors::{is_shortage, patiently};
 
 const PREFIX: &str = "runs-";
 const LOCK: &str = "lock";
@@ -20,7 +21,7 @@ const BLOCK: u64 = 4096;
 pub struct ScratchRoot {
     path: PathBuf,
     made: AtomicU64,
-    _lock: File,
+    lock: Mutex<File>,
 }
 
 /// One worker's `work` and `tmp`. Dropping it removes them, which blocks.
@@ -37,13 +38,11 @@ impl ScratchRoot {
                 "{PREFIX}{:016x}",
                 getrandom::u64().map_err(|e| io::Error::other(e.to_string()))?
             ));
-            let lock = File::create_new(path.with_extension(LOCK))
-                .with_context(|| format!("cannot write to {parent:?}"))?;
-            lock.lock()?;
+            let lock = take_lock(&path).with_context(|| format!("cannot write to {parent:?}"))?;
             // A sweep may have taken the file before it was locked.
             if path.with_extension(LOCK).exists() {
                 fs::create_dir(&path)?;
-                return Ok(Arc::new(Self { path, made: AtomicU64::new(0), _lock: lock }));
+                return Ok(Arc::new(Self { path, made: AtomicU64::new(0), lock: lock.into() }));
             }
         }
     }
@@ -54,6 +53,9 @@ impl ScratchRoot {
         if fs::create_dir(&scratch.path).is_err() {
             // A cleaner of old temporary files may have taken the folders above.
             crate::folders::temporary()?;
+            if let Ok(lock) = take_lock(&self.path) {
+                *self.lock.lock().expect("not poisoned") = lock;
+            }
             fs::create_dir_all(&scratch.path)
                 .with_context(|| format!("cannot create {:?}", scratch.path))?;
         }
@@ -79,12 +81,27 @@ impl Scratch {
         self.path.join("tmp")
     }
 
-    /// The bytes in use; `None` if some are hidden from a bounded walk. Blocks.
+    /// Whether both folders are still there. A cleaner of temporary files may have taken them.
+    pub fn is_intact(&self) -> bool {
+        self.work().is_dir() && self.tmp().is_dir()
+    }
+
+    pub fn has_temporary_files(&self) -> bool {
+        !self.tmp().read_dir().is_ok_and(|mut entries| entries.next().is_none())
+    }
+
+    /// The bytes in use; `None` if the code has hidden some from a bounded walk. Blocks.
     pub fn usage(&self) -> Option<u64> {
-        let top = Dir::open_ambient_dir(&self.path, cap_std::ambient_authority()).ok()?;
-        let mut bytes = 0u64;
-        let mut count = |size: u64| bytes = bytes.saturating_add(size.max(BLOCK));
-        walk(&top, &mut |found| count(found.metadata.len())).is_empty().then_some(bytes)
+        let (mut bytes, mut is_hidden) = (0u64, false);
+        // Code cannot remove or lock this folder, so a failure here is the runner's own.
+        let open = || Dir::open_ambient_dir(&self.path, cap_std::ambient_authority());
+        let Ok(top) = patiently(open) else { return Some(0) };
+        walk(&top, &mut |_, found| match found {
+            Found::File(metadata) => bytes = bytes.saturating_add(metadata.len().max(BLOCK)),
+            Found::Link => bytes = bytes.saturating_add(BLOCK),
+            Found::Gap(error) => is_hidden |= !is_shortage(&error),
+        });
+        (!is_hidden).then_some(bytes)
     }
 }
 
@@ -96,6 +113,13 @@ impl Drop for Scratch {
             discard(&self.path);
         }
     }
+}
+
+/// Makes and takes the lock beside `root`. It fails if the lock is there already.
+fn take_lock(root: &Path) -> io::Result<File> {
+    let lock = File::create_new(root.with_extension(LOCK))?;
+    lock.lock()?;
+    Ok(lock)
 }
 
 /// Removes what killed runners left. Blocks.
@@ -117,7 +141,7 @@ pub fn sweep() {
 }
 
 fn discard(top: &Path) {
-    match remove_tree(top) {
+    match patiently(|| remove_tree(top)) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
             tracing::warn!(path = ?top, %error, "a scratch folder could not be removed");
         }

@@ -5,6 +5,8 @@ use std::path::{Component, Path, PathBuf};
 /// As in Linux.
 const MAX_LINKS: usize = 40;
 
+type ReadLink<'a> = &'a mut dyn FnMut(&Path) -> Option<PathBuf>;
+
 /// A resolved path. Its last parts need not exist.
 pub struct Trail {
     /// Each link followed: its real location, and its content.
@@ -15,8 +17,14 @@ pub struct Trail {
 
 impl Trail {
     pub fn of(path: &Path) -> Self {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        Self::by(&path, &mut |step| step.read_link().ok())
+    }
+
+    /// Resolves an absolute path in another view of the files, whose links `read_link` reads.
+    pub fn by(path: &Path, read_link: ReadLink) -> Self {
         let mut trail = Self { links: Vec::new(), end: PathBuf::new() };
-        trail.follow(&std::path::absolute(path).unwrap_or_else(|_| path.into()));
+        trail.follow(path, read_link);
         trail
     }
 
@@ -25,7 +33,7 @@ impl Trail {
         overlap(&self.end, folder) || self.links.iter().any(|(link, _)| link.starts_with(folder))
     }
 
-    fn follow(&mut self, path: &Path) {
+    fn follow(&mut self, path: &Path, read_link: ReadLink) {
         for part in path.components() {
             match part {
                 Component::CurDir => {}
@@ -33,11 +41,11 @@ impl Trail {
                 Component::Prefix(_) | Component::RootDir => self.end.push(part),
                 Component::Normal(name) => {
                     self.end.push(name);
-                    match self.end.read_link() {
-                        Ok(target) if self.links.len() < MAX_LINKS => {
+                    match read_link(&self.end) {
+                        Some(target) if self.links.len() < MAX_LINKS => {
                             self.links.push((self.end.clone(), target.clone()));
                             self.end.pop();
-                            self.follow(&target);
+                            self.follow(&target, read_link);
                         }
                         _ => {}
                     }

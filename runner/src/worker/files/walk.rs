@@ -1,47 +1,47 @@
 //! A bounded walk of a folder that hostile code wrote, which follows no link.
 
 use std::ffi::OsStr;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
 
-pub const MAX_DEPTH: usize = 64;
-pub const MAX_ENTRIES: usize = 200_000;
+use crate::worker::descriptors::patiently;
 
-/// A regular file.
-pub struct Found<'a> {
-    pub folder: &'a Dir,
-    pub name: &'a OsStr,
-    /// From the top of the walk.
-    pub path: &'a Path,
-    pub metadata: Metadata,
+const MAX_DEPTH: usize = 64;
+const MAX_ENTRIES: usize = 200_000;
+
+/// What a walk meets at a path.
+pub enum Found {
+    File(Metadata),
+    Link,
+    /// A folder that could not be searched to its end.
+    Gap(io::Error),
 }
 
-/// Visits every regular file, in order of name. Returns the folders that it could not finish,
-/// each with the reason.
-pub fn walk(top: &Dir, visit: &mut dyn FnMut(Found)) -> Vec<(PathBuf, String)> {
-    let mut walk = Walk { visit, path: PathBuf::new(), entries: 0, gaps: Vec::new() };
+/// Visits what is beneath `top`, in order of name, by paths that start there. Blocks.
+pub fn walk(top: &Dir, visit: &mut dyn FnMut(&Path, Found)) {
+    let mut walk = Walk { visit, path: PathBuf::new(), entries: 0 };
     let listed = walk.list(top, 0);
     walk.note(listed);
-    walk.gaps
 }
 
 struct Walk<'a> {
-    visit: &'a mut dyn FnMut(Found),
+    visit: &'a mut dyn FnMut(&Path, Found),
     path: PathBuf,
     entries: usize,
-    gaps: Vec<(PathBuf, String)>,
 }
 
 impl Walk<'_> {
-    fn list(&mut self, folder: &Dir, depth: usize) -> std::io::Result<()> {
+    fn list(&mut self, folder: &Dir, depth: usize) -> io::Result<()> {
         if depth > MAX_DEPTH {
-            return Err(std::io::Error::other(format!("more than {MAX_DEPTH} folders deep")));
+            return Err(io::Error::other(format!("more than {MAX_DEPTH} folders deep")));
         }
         let room = MAX_ENTRIES.saturating_sub(self.entries);
-        let names = folder.entries()?.take(room + 1).map(|entry| Ok(entry?.file_name()));
-        let mut names = names.collect::<std::io::Result<Vec<_>>>()?;
+        let entries = patiently(|| folder.entries())?;
+        let names = entries.take(room + 1).map(|entry| Ok(entry?.file_name()));
+        let mut names = names.collect::<io::Result<Vec<_>>>()?;
         self.entries += names.len();
         names.sort_unstable();
         for name in names.iter().take(room) {
@@ -51,27 +51,50 @@ impl Walk<'_> {
             self.path.pop();
         }
         match names.len() > room {
-            true => Err(std::io::Error::other(format!("more than {MAX_ENTRIES} entries"))),
+            true => Err(io::Error::other(format!("more than {MAX_ENTRIES} entries"))),
             false => Ok(()),
         }
     }
 
-    fn enter(&mut self, folder: &Dir, name: &OsStr, depth: usize) -> std::io::Result<()> {
-        let metadata = folder.symlink_metadata(name)?;
+    fn enter(&mut self, folder: &Dir, name: &OsStr, depth: usize) -> io::Result<()> {
+        let metadata = patiently(|| folder.symlink_metadata(name))?;
         if metadata.is_dir() {
-            self.list(&folder.open_dir_nofollow(name)?, depth + 1)?;
+            self.list(&patiently(|| folder.open_dir_nofollow(name))?, depth + 1)?;
         } else if metadata.is_file() {
-            (self.visit)(Found { folder, name, path: &self.path, metadata });
+            (self.visit)(&self.path, Found::File(metadata));
+        } else if metadata.is_symlink() {
+            (self.visit)(&self.path, Found::Link);
         }
         Ok(())
     }
 
-    fn note(&mut self, result: std::io::Result<()>) {
+    fn note(&mut self, result: io::Result<()>) {
         match result {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
-                self.gaps.push((self.path.clone(), error.to_string()));
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                (self.visit)(&self.path, Found::Gap(error));
             }
             _ => {}
         }
     }
+}
+
+/// This is on the path of every reply, so it reads the held descriptor and opens nothing.
+#[cfg(target_os = "linux")]
+pub fn is_empty(folder: &Dir) -> bool {
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 512];
+    let mut entries = rustix::fs::RawDir::new(folder, &mut buffer);
+    if rustix::fs::seek(folder, rustix::fs::SeekFrom::Start(0)).is_err() {
+        return false;
+    }
+    while let Some(entry) = entries.next() {
+        if !entry.is_ok_and(|entry| matches!(entry.file_name().to_bytes(), b"." | b"..")) {
+            return false;
+        }
+    }
+    true
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn is_empty(folder: &Dir) -> bool {
+    folder.entries().is_ok_and(|mut entries| entries.next().is_none())
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
-use super::launcher::Launcher;
+use super::launcher::{Launcher, Spare};
 use super::warmth::Rehearsal;
 use crate::json::Json;
 use crate::worker::protocol::FromWorker;
@@ -21,7 +21,7 @@ with open(os.path.join(matplotlib.get_cachedir(), name)) as file:
 
 /// The list's file name and content, as a JSON pair.
 pub async fn list(launcher: &Launcher) -> Result<Json> {
-    let path = cached_at(launcher);
+    let path = cached_at(launcher)?;
     if let Some(list) = std::fs::read(&path).ok().and_then(|bytes| Json::parse(&bytes).ok()) {
         return Ok(list);
     }
@@ -31,7 +31,7 @@ pub async fn list(launcher: &Launcher) -> Result<Json> {
 }
 
 /// Installing a package or a font changes its folder's time, and so this name.
-fn cached_at(launcher: &Launcher) -> PathBuf {
+fn cached_at(launcher: &Launcher) -> Result<PathBuf> {
     let libraries = launcher.interpreter.libraries.iter().map(PathBuf::as_path);
     let fonts =
         FONT_FOLDERS.iter().flat_map(|folder| Path::new(folder).read_dir()).flatten().flatten();
@@ -39,11 +39,14 @@ fn cached_at(launcher: &Launcher) -> PathBuf {
         |path: &Path| format!("{path:?} {:?}", path.metadata().and_then(|m| m.modified()).ok());
     let stamps = libraries.map(stamp).chain(fonts.map(|entry| stamp(&entry.path())));
     let key = short_digest(stamps.chain([format!("{:?}", launcher.confinement.tier)]));
-    launcher.settings.cache.join(format!("fonts/{key}.json"))
+    Ok(crate::folders::cache()?.join(format!("fonts/{key}.json")))
 }
 
+#[cfg_attr(not(target_os = "linux"), allow(irrefutable_let_patterns))]
 async fn build(launcher: &Launcher) -> Result<Json> {
-    let mut worker = launcher.launch(Rehearsal::None).await?;
+    let Spare::Ready(mut worker) = launcher.launch(Rehearsal::None, false).await? else {
+        bail!("the worker was not confined");
+    };
     let built = worker.run_trusted(BUILD).await;
     worker.destroy().await;
     match built? {

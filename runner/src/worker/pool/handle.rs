@@ -1,19 +1,17 @@
 //! One worker, however it was started.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use cap_std::fs::Dir;
 use futures_util::future::BoxFuture;
 
-use super::holdings::holdings;
 use super::pipe::Pipe;
-use crate::config::Limits;
+use crate::worker::files::mounts::Mounts;
 use crate::worker::files::scratch::Scratch;
+use crate::worker::files::walk::is_empty;
 use crate::worker::protocol::{Channel, FromWorker, Order, ToWorker};
 use crate::worker::setup::settings::START_PATIENCE;
-
-/// Root is exempt from the kernel's own limit on threads.
-const MAX_THREADS: u64 = 512;
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +25,8 @@ pub trait Process: Send + Sync {
     fn kill(&self);
     /// Stops the process, or lets it go on.
     fn pause(&self, paused: bool);
+    /// Sends what Ctrl-C would. False where the system has no way to.
+    fn interrupt(&self) -> bool;
     fn has_ended(&self) -> bool;
     /// Waits until the process is gone.
     fn ended(&self) -> BoxFuture<'_, ()>;
@@ -34,6 +34,8 @@ pub trait Process: Send + Sync {
     fn exit(&self) -> BoxFuture<'_, Exit>;
     /// Its id on the host, where `/proc` can be asked about it.
     fn pid(&self) -> Option<u32>;
+    /// A folder of the interpreter's libraries that the host has replaced since it was loaded.
+    fn replaced_library(&self) -> Option<&Path>;
 }
 
 /// A CPython that is ready for code.
@@ -44,13 +46,43 @@ pub struct Worker {
     pub process: Arc<dyn Process>,
     /// The private working directory.
     pub folder: Arc<Dir>,
-    pub(super) scratch: Option<Arc<Scratch>>,
+    pub(in crate::worker) scratch: Option<Arc<Scratch>>,
+    /// The mounts that it was given, if any.
+    pub(in crate::worker) mounts: Option<Arc<Mounts>>,
+    /// Reports of its writes, until a lease takes them.
+    #[cfg(target_os = "linux")]
+    pub(in crate::worker) watch: Option<crate::worker::files::watch::Watch>,
 }
 
 impl Worker {
+    pub(super) fn new(
+        channel: Channel,
+        [stdout, stderr]: [Pipe; 2],
+        process: Arc<dyn Process>,
+        folder: Dir,
+        scratch: Option<Scratch>,
+    ) -> Self {
+        Self {
+            channel,
+            stdout,
+            stderr,
+            process,
+            folder: Arc::new(folder),
+            scratch: scratch.map(Arc::new),
+            mounts: None,
+            #[cfg(target_os = "linux")]
+            watch: None,
+        }
+    }
+
+    /// Whether its private folders are still there.
+    pub(in crate::worker) fn has_its_folders(&self) -> bool {
+        self.scratch.as_deref().is_none_or(Scratch::is_intact)
+    }
+
     /// Hands over code. An error means that the worker died before it got any.
     pub async fn send(&mut self, order: &Order) -> std::io::Result<()> {
-        self.channel.send(ToWorker::Run, 0, order.payload().as_str());
+        self.channel.send_json(ToWorker::Run, 0, order.payload().clone());
         self.channel.push().await
     }
 
@@ -69,34 +101,20 @@ impl Worker {
         }
     }
 
-    /// Measures what the kernel does not limit, and names a limit that was passed.
-    pub fn overuse(&self, limits: &Limits) -> impl Future<Output = Option<String>> + use<> {
-        let (process, scratch) = (self.process.clone(), self.scratch.clone());
-        let most = limits.scratch_bytes;
-        let measure = tokio::task::spawn_blocking(move || {
-            let held =
-                process.pid().map(|pid| holdings(pid, scratch.is_some())).unwrap_or_default();
-            if held.threads > MAX_THREADS {
-                return Some(format!("the code started more than {MAX_THREADS} threads"));
-            }
-            match scratch?.usage() {
-                Some(bytes) if bytes.saturating_add(held.unlinked_bytes) <= most => None,
-                Some(_) => Some(format!("the code's files passed scratch_bytes ({most})")),
-                None => Some("the code's folders are too many, too deep or unreadable".into()),
-            }
-        });
-        async { measure.await.ok().flatten() }
-    }
-
     /// Kills the worker, and waits until it and its files are gone.
     pub async fn destroy(self) {
+        self.destroy_with(()).await;
+    }
+
+    /// As [`Self::destroy`], and drops `holder`, which may be the last to hold its files.
+    pub(super) async fn destroy_with(self, holder: impl Send + 'static) {
         self.process.kill();
         self.process.ended().await;
-        let used = !crate::worker::files::capture::is_empty(&self.folder) || self.scratch.is_some();
-        if used {
+        let may_write_mounts = self.mounts.iter().flat_map(|it| &it.all).any(|it| it.writable);
+        if may_write_mounts || self.scratch.is_some() || !is_empty(&self.folder) {
             // Freeing files takes as long as there are many.
-            let files = (self.folder, self.scratch);
-            let _ = tokio::task::spawn_blocking(move || drop(files)).await;
+            let files = (self.folder, self.scratch, holder);
+            crate::offload::run(move || drop(files)).await;
         }
     }
 }

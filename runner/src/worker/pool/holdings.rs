@@ -1,37 +1,42 @@
-//! What `/proc` says of a worker's process. Where there is no `/proc`, it holds nothing.
+//! What a process holds that no resource limit counts. Where there is no `/proc`, it is nothing.
 
-/// What a process holds that no resource limit counts.
-#[derive(Default)]
-pub struct Holdings {
-    pub threads: u64,
-    /// In files that are open but have no name.
-    pub unlinked_bytes: u64,
+use std::collections::HashMap;
+
+/// A regular file that a process has open for writing.
+pub struct OpenFile {
+    pub size: u64,
+    pub has_name: bool,
 }
 
-/// Asks `/proc` what a process holds.
+pub fn threads(pid: u32) -> u32 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    field(&status, "Threads:").unwrap_or(0)
+}
+
+/// By device and inode. Blocks.
 #[cfg(unix)]
-pub fn holdings(pid: u32, count_files: bool) -> Holdings {
+pub fn files_being_written(pid: u32) -> HashMap<[u64; 2], OpenFile> {
     use std::os::unix::fs::MetadataExt;
 
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let open = count_files.then(|| std::fs::read_dir(format!("/proc/{pid}/fd")).ok()).flatten();
-    let files = open.into_iter().flatten().flat_map(|entry| std::fs::metadata(entry?.path()));
-    let unlinked = files.filter(|file| file.is_file() && file.nlink() == 0);
-    let by_inode: std::collections::BTreeMap<_, _> =
-        unlinked.map(|file| (file.ino(), file.len())).collect();
-    Holdings {
-        threads: field(&status, "Threads:").unwrap_or(0).into(),
-        unlinked_bytes: by_inode.values().fold(0, |sum, size| sum.saturating_add(*size)),
-    }
+    let open =
+        crate::worker::descriptors::patiently(|| std::fs::read_dir(format!("/proc/{pid}/fd")));
+    // The mode of each link there shows how its file was opened.
+    let is_for_writing =
+        |link: &std::fs::DirEntry| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0);
+    let links = open.into_iter().flatten().flatten().filter(is_for_writing);
+    let files = links.flat_map(|link| std::fs::metadata(link.path()));
+    let described = |file: std::fs::Metadata| {
+        ([file.dev(), file.ino()], OpenFile { size: file.len(), has_name: file.nlink() > 0 })
+    };
+    files.filter(|file| file.is_file()).map(described).collect()
 }
 
 #[cfg(not(unix))]
-pub fn holdings(_pid: u32, _count_files: bool) -> Holdings {
-    Holdings::default()
+pub fn files_being_written(_pid: u32) -> HashMap<[u64; 2], OpenFile> {
+    HashMap::new()
 }
 
 /// A number from a file such as `/proc/PID/status`.
-#[cfg(unix)]
 pub fn field(text: &str, name: &str) -> Option<u32> {
     text.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
 }

@@ -11,10 +11,46 @@ use super::spawn::spawn;
 use super::warmth::Rehearsal;
 use crate::config::Isolation;
 use crate::worker::confine::Confinement;
+use crate::worker::files::mounts::Mounts;
 use crate::worker::files::scratch::ScratchRoot;
-use crate::worker::protocol::Service;
 use crate::worker::setup::interpreter::Interpreter;
 use crate::worker::setup::settings::Settings;
+
+/// A worker that has had no code.
+pub enum Spare {
+    /// It is confined already.
+    Ready(Worker),
+    /// It is unconfined, and takes no code before it has its mounts.
+    #[cfg(target_os = "linux")]
+    Waiting(fork::Newborn),
+}
+
+impl Spare {
+    /// Makes it a confined worker with `mounts`. `None` if it has died, or if the host has changed
+    /// under it, so that it would not see what is there now.
+    pub async fn finish(self, mounts: &Arc<Mounts>) -> Result<Option<Worker>> {
+        let worker = match self {
+            Self::Ready(worker) => {
+                let fits = match &worker.mounts {
+                    Some(given) => Arc::ptr_eq(given, mounts),
+                    None => mounts.all.is_empty(),
+                };
+                Some(worker).filter(|worker| fits && worker.has_its_folders())
+            }
+            #[cfg(target_os = "linux")]
+            Self::Waiting(newborn) => newborn.seal(mounts.clone()).await?,
+        };
+        Ok(worker.filter(|worker| worker.process.replaced_library().is_none()))
+    }
+
+    pub async fn destroy(self) {
+        match self {
+            Self::Ready(worker) => worker.destroy().await,
+            #[cfg(target_os = "linux")]
+            Self::Waiting(newborn) => newborn.into_worker().destroy().await,
+        }
+    }
+}
 
 /// A source of workers.
 pub struct Launcher {
@@ -26,7 +62,7 @@ pub struct Launcher {
 
 enum Way {
     #[cfg(target_os = "linux")]
-    Fork(Arc<fork::Forker>),
+    Fork(fork::Forker),
     /// The first worker was started to learn about the interpreter.
     Spawn { root: Arc<ScratchRoot>, first: Mutex<Option<Box<Worker>>> },
 }
@@ -53,20 +89,33 @@ impl Launcher {
         Ok(Self { settings, interpreter, confinement: Confinement::NONE, way })
     }
 
-    /// A new worker.
-    pub async fn launch(&self, rehearsal: Rehearsal) -> Result<Worker> {
+    /// A new spare. Where it can, one that is `for_mounts` puts off its confinement until it is
+    /// [finished](Spare::finish).
+    pub async fn launch(&self, rehearsal: Rehearsal, for_mounts: bool) -> Result<Spare> {
         match &self.way {
             #[cfg(target_os = "linux")]
-            Way::Fork(forker) => forker.fork(rehearsal).await,
+            Way::Fork(forker) => Ok(match forker.fork(rehearsal, for_mounts).await? {
+                newborn if for_mounts => Spare::Waiting(newborn),
+                newborn => Spare::Ready(newborn.into_worker()),
+            }),
             Way::Spawn { root, first } => {
-                let _ = rehearsal;
+                let _ = (rehearsal, for_mounts);
                 let first = first.lock().expect("not poisoned").take();
-                match first {
-                    Some(worker) => Ok(*worker),
-                    None => Ok(spawn(&self.settings, root).await?.0),
-                }
+                Ok(Spare::Ready(match first {
+                    Some(worker) => *worker,
+                    None => spawn(&self.settings, root).await?.0,
+                }))
             }
         }
+    }
+
+    /// A worker with `mounts`, made now. `None` if it turned out to be of no use.
+    pub async fn worker(
+        &self,
+        rehearsal: Rehearsal,
+        mounts: &Arc<Mounts>,
+    ) -> Result<Option<Worker>> {
+        self.launch(rehearsal, !mounts.all.is_empty()).await?.finish(mounts).await
     }
 
     /// Whether workers can be had now.
@@ -85,22 +134,6 @@ impl Launcher {
             Way::Fork(forker) => forker.replaced().await,
             Way::Spawn { .. } => std::future::pending().await,
         }
-    }
-
-    /// Changes a mode or time for a worker that may not; returns an error number, or 0.
-    pub fn change_metadata(&self, worker: &Worker, request: Service) -> i32 {
-        #[cfg(target_os = "linux")]
-        if self.confinement.tier == Isolation::Landlock {
-            return crate::worker::files::metadata::change_metadata(
-                worker.process.pid(),
-                worker.scratch.as_deref(),
-                &self.settings.mounts,
-                request,
-            );
-        }
-        let _ = (worker, request);
-        const EPERM: i32 = 1;
-        EPERM
     }
 
     pub async fn stop(&self) {

@@ -4,7 +4,7 @@ mod fonts;
 #[cfg(target_os = "linux")]
 mod fork;
 mod handle;
-mod holdings;
+pub mod holdings;
 mod launcher;
 mod pipe;
 mod spares;
@@ -12,5 +12,5 @@ mod spawn;
 mod supply;
 mod warmth;
 
-pub use handle::{Exit, Worker};
+pub use handle::{Exit, Process, Worker};
 pub use supply::{Demand, Pool};

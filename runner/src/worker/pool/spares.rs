@@ -4,18 +4,24 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use futures_util::future::OptionFuture;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::handle::Worker;
-use super::launcher::Launcher;
+use super::launcher::{Launcher, Spare};
 use super::warmth::Rehearsal;
 use crate::telemetry::{Counted, metrics};
+use crate::worker::descriptors::{PAUSE, is_shortage};
 
 /// Making a worker takes about this long, so closer runs leave no time for a rehearsal.
 const BACK_TO_BACK: Duration = Duration::from_millis(2);
 
-type Spare = AbortOnDropHandle<Result<(Worker, Counted)>>;
+/// How many workers in a row may turn out to be of no use.
+const ATTEMPTS: usize = 8;
+const SHORTAGE_PATIENCE: Duration = Duration::from_secs(30);
+
+type Queued = AbortOnDropHandle<Result<(Spare, Counted)>>;
 
 /// A queue of workers that have run no code.
 pub struct Spares {
@@ -25,7 +31,7 @@ pub struct Spares {
 
 struct State {
     /// Oldest first; the last ones may still be starting.
-    queue: VecDeque<Spare>,
+    queue: VecDeque<Queued>,
     wanted: usize,
     /// What the last few runs were like.
     recent: [Rehearsal; 8],
@@ -37,37 +43,68 @@ struct State {
 impl Spares {
     /// Returns once a worker has shown that it can be confined and can use each mount.
     pub async fn start(launcher: Launcher, wanted: usize) -> Result<Self> {
-        let first = launcher.launch(Rehearsal::default()).await?;
-        let queue = [AbortOnDropHandle::new(tokio::spawn(async { Ok(counted(first)) }))].into();
-        let state =
-            State { queue, wanted, recent: Default::default(), last_taken: None, pressed: false };
+        let state = State {
+            queue: VecDeque::new(),
+            wanted: 0,
+            recent: Default::default(),
+            last_taken: None,
+            pressed: false,
+        };
         let spares = Self { launcher: Arc::new(launcher), state: Mutex::new(state) };
+        let first = Spare::Ready(spares.obtain(None, Rehearsal::default()).await?);
+        {
+            let mut state = spares.lock();
+            state
+                .queue
+                .push_back(AbortOnDropHandle::new(tokio::spawn(async { Ok(counted(first)) })));
+            state.wanted = wanted;
+        }
         spares.refill();
         Ok(spares)
     }
 
-    /// The ready worker that is newest, and so most likely to be in the processor's caches; or
-    /// else the next to be ready.
+    /// A worker with the mounts as they are now, for a run that is `like` a rehearsal.
     pub async fn take(&self, like: Rehearsal) -> Result<Worker> {
-        let spare = {
+        let queued = {
             let mut state = self.lock();
             state.recent.rotate_right(1);
             state.recent[0] = like;
             let ready = state.queue.iter().filter(|spare| spare.is_finished()).count();
             let previous = state.last_taken.replace(Instant::now());
             state.pressed = ready <= 1 || previous.is_some_and(|at| at.elapsed() < BACK_TO_BACK);
+            // The newest is the most likely to be in the processor's caches.
             let newest = state.queue.iter().rposition(|spare| spare.is_finished());
             state.queue.remove(newest.unwrap_or(0))
         };
         if self.is_pressed() {
             self.refill();
         }
-        if let Some(spare) = spare
-            && let Ok(Ok((worker, _))) = spare.await
-        {
-            return Ok(worker);
+        let spare = OptionFuture::from(queued).await.and_then(|started| started.ok()?.ok());
+        let worker = self.obtain(spare.map(|(spare, _)| spare), Rehearsal::None).await;
+        worker.context("no worker could be started")
+    }
+
+    /// Finishes `spare`, or new workers until one is of use. Waits out a lack of descriptors.
+    async fn obtain(&self, mut spare: Option<Spare>, rehearsal: Rehearsal) -> Result<Worker> {
+        let (mut attempts, since) = (0, Instant::now());
+        while attempts < ATTEMPTS {
+            let attempt = async {
+                let mounts = self.launcher.settings.current_mounts().await?;
+                match spare.take() {
+                    Some(spare) => spare.finish(&mounts).await,
+                    None => self.launcher.worker(rehearsal, &mounts).await,
+                }
+            };
+            match attempt.await {
+                Ok(Some(worker)) => return Ok(worker),
+                Ok(None) => attempts += 1,
+                Err(error) if lacks_descriptors(&error) && since.elapsed() < SHORTAGE_PATIENCE => {
+                    tokio::time::sleep(PAUSE).await;
+                }
+                Err(error) => return Err(error),
+            }
         }
-        self.launcher.launch(Rehearsal::None).await.context("no worker could be started")
+        bail!("workers keep dying, or the interpreter's environment keeps changing")
     }
 
     /// Whether demand is ahead of supply, so that there is no quiet moment to wait for.
@@ -82,12 +119,16 @@ impl Spares {
         while state.queue.len() < state.wanted {
             let (launcher, rehearsal) =
                 (self.launcher.clone(), rehearsal.unwrap_or(Rehearsal::None));
-            let launch = tokio::spawn(async move { launcher.launch(rehearsal).await.map(counted) });
+            let for_mounts = !launcher.settings.mounts().all.is_empty();
+            let launch =
+                tokio::spawn(
+                    async move { launcher.launch(rehearsal, for_mounts).await.map(counted) },
+                );
             state.queue.push_back(AbortOnDropHandle::new(launch));
         }
     }
 
-    /// Replaces the spares whenever they die with their template. Never returns.
+    /// Replaces the spares whenever their template is replaced. Never returns.
     pub async fn maintain(&self) {
         loop {
             self.launcher.lost().await;
@@ -105,8 +146,8 @@ impl Spares {
         };
         let destroyed = queue.into_iter().map(|spare| async {
             spare.abort();
-            if let Ok(Ok((worker, _))) = spare.await {
-                worker.destroy().await;
+            if let Ok(Ok((spare, _))) = spare.await {
+                spare.destroy().await;
             }
         });
         tokio::join!(futures_util::future::join_all(destroyed), self.launcher.stop());
@@ -117,6 +158,10 @@ impl Spares {
     }
 }
 
-fn counted(worker: Worker) -> (Worker, Counted) {
-    (worker, metrics().spare_worker())
+fn counted(spare: Spare) -> (Spare, Counted) {
+    (spare, metrics().spare_worker())
+}
+
+fn lacks_descriptors(error: &anyhow::Error) -> bool {
+    error.chain().filter_map(|cause| cause.downcast_ref()).any(is_shortage)
 }

@@ -1,5 +1,6 @@
 //! Starts each worker from nothing. This is the way of Windows, macOS, and a Linux without pidfds.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -13,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::handle::{Exit, Process, Worker};
 use super::pipe::Pipe;
+use crate::worker::files::landmark::Landmark;
 use crate::worker::files::scratch::ScratchRoot;
 use crate::worker::protocol::{Channel, Socket};
 use crate::worker::protocol::{FromWorker, ToWorker};
@@ -21,16 +23,17 @@ use crate::worker::setup::settings::{START_PATIENCE, Settings};
 
 /// Starts one worker, and learns from it which interpreter it is.
 pub async fn spawn(settings: &Settings, root: &Arc<ScratchRoot>) -> Result<(Worker, Interpreter)> {
-    let scratch = Arc::new(root.scratch()?);
+    let scratch = root.scratch()?;
+    let mounts = settings.current_mounts().await?;
     let ((stdout, out), (mut stderr, err)) = (Pipe::new()?, Pipe::new()?);
     let mut command = settings.command("worker", &scratch.tmp())?;
-    let working = settings.mounts.working_directory(false);
+    let working = mounts.working_directory(false);
     command.current_dir(working.unwrap_or_else(|| scratch.work())).stdout(out).stderr(err);
 
     let payload_limit = settings.config.limits.result_bytes;
     let started = async {
         let (child, socket) = connect(command).await?;
-        let process = Arc::new(Spawned::watch(child));
+        let process = Spawned::watch(child);
         let mut channel = Channel::new(socket, payload_limit.max(1 << 16));
         let setup = json!({
             "preload": settings.config.preload,
@@ -48,14 +51,16 @@ pub async fn spawn(settings: &Settings, root: &Arc<ScratchRoot>) -> Result<(Work
     // Whatever `preload` printed is no part of a run.
     let (mut stdout, said) = (stdout, stderr.last_words().await);
     stdout.last_words().await;
-    let (process, channel, interpreter) =
+    let (mut process, channel, interpreter): (_, _, Interpreter) =
         started.with_context(|| format!("{:?} did not start: {said}", settings.python))?;
-    let folder = Arc::new(Dir::from_std_file(open_folder(&scratch.work())?));
-    Ok((Worker { channel, stdout, stderr, process, folder, scratch: Some(scratch) }, interpreter))
+    process.libraries = interpreter.landmarks();
+    let folder = Dir::from_std_file(open_folder(&scratch.work())?);
+    let worker = Worker::new(channel, [stdout, stderr], Arc::new(process), folder, Some(scratch));
+    Ok((Worker { mounts: Some(mounts), ..worker }, interpreter))
 }
 
 /// Opened for reading, so that it can be listed as it is.
-fn open_folder(path: &std::path::Path) -> std::io::Result<std::fs::File> {
+fn open_folder(path: &Path) -> std::io::Result<std::fs::File> {
     match cfg!(unix) {
         true => std::fs::File::open(path),
         false => Dir::open_ambient_dir(path, cap_std::ambient_authority()).map(Dir::into_std_file),
@@ -95,6 +100,7 @@ async fn connect(mut command: Command) -> Result<(Child, Socket)> {
 
 struct Spawned {
     pid: Option<u32>,
+    libraries: Vec<Landmark>,
     doomed: CancellationToken,
     exit: watch::Receiver<Option<Exit>>,
 }
@@ -117,7 +123,7 @@ impl Spawned {
             signal_group(pid, rustix::process::Signal::KILL);
             report.send_replace(signal.map(Exit::Signal).or(status.code().map(Exit::Code)));
         });
-        Self { pid, doomed, exit }
+        Self { pid, libraries: Vec::new(), doomed, exit }
     }
 }
 
@@ -142,6 +148,16 @@ impl Process for Spawned {
     /// Windows has no documented way to stop a process.
     #[cfg(not(unix))]
     fn pause(&self, _paused: bool) {}
+
+    fn interrupt(&self) -> bool {
+        #[cfg(unix)]
+        signal_group(self.pid(), rustix::process::Signal::INT);
+        cfg!(unix)
+    }
+
+    fn replaced_library(&self) -> Option<&Path> {
+        self.libraries.iter().find(|library| !library.is_current()).map(|library| &*library.path)
+    }
 
     fn has_ended(&self) -> bool {
         self.exit.borrow().is_some()

@@ -17,14 +17,11 @@ use crate::analysis::Program;
 use crate::config::Config;
 use crate::json::Json;
 use crate::worker::confine::Confinement;
+use crate::worker::descriptors::{Slot, Slots};
 use crate::worker::files::mounts::Mounts;
 use crate::worker::files::scratch;
-use crate::worker::protocol::Service;
 use crate::worker::setup::interpreter::Interpreter;
 use crate::worker::setup::settings::Settings;
-
-/// For each template.
-const SPARES: usize = 4;
 
 /// What to prepare for.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +37,7 @@ pub struct Pool {
     full: Spares,
     /// From a smaller template, for code that needs no more. Absent if anything is preloaded.
     light: Option<Spares>,
+    slots: Slots,
     disposals: TaskTracker,
     runtime: Handle,
     fonts: OnceCell<Json>,
@@ -50,6 +48,8 @@ impl Pool {
     pub async fn start(config: &Config, demand: Demand) -> Result<Arc<Self>> {
         let disposals = TaskTracker::new();
         disposals.spawn_blocking(scratch::sweep);
+        // A mount holds its landmark, and perhaps its folder.
+        let slots = Slots::new(2 * config.mounts.len());
         let settings = Arc::new(Settings::resolve(config).await?);
         let start = async |common, wanted| {
             Spares::start(Launcher::start(settings.clone(), common).await?, wanted).await
@@ -58,15 +58,15 @@ impl Pool {
             (start(Vec::new(), 0).await?, None)
         } else {
             let wants_light = cfg!(target_os = "linux") && config.preload.is_empty();
-            let light = OptionFuture::from(wants_light.then(|| start(LIGHT.into(), SPARES)));
-            let (full, light) = tokio::join!(start([LIGHT, HEAVY].concat(), SPARES), light);
+            let light = OptionFuture::from(wants_light.then(|| start(LIGHT.into(), slots.spares)));
+            let (full, light) = tokio::join!(start([LIGHT, HEAVY].concat(), slots.spares), light);
             // The model is told of one tier, and of its paths.
             let full = full?;
             let tier = full.launcher.confinement.tier;
             (full, light.transpose()?.filter(|light| light.launcher.confinement.tier == tier))
         };
         let (runtime, fonts) = (Handle::current(), OnceCell::new());
-        Ok(Arc::new(Self { full, light, disposals, runtime, fonts }))
+        Ok(Arc::new(Self { full, light, slots, disposals, runtime, fonts }))
     }
 
     pub fn interpreter(&self) -> &Interpreter {
@@ -77,24 +77,42 @@ impl Pool {
         &self.full.launcher.confinement
     }
 
-    pub fn mounts(&self) -> &Mounts {
-        &self.full.launcher.settings.mounts
+    /// The mounts as they were last checked.
+    pub fn mounts(&self) -> Arc<Mounts> {
+        self.full.launcher.settings.mounts()
+    }
+
+    pub(in crate::worker) async fn current_mounts(&self) -> Result<Arc<Mounts>> {
+        self.full.launcher.settings.current_mounts().await
     }
 
     pub fn is_ready(&self) -> bool {
         self.all().all(|spares| spares.launcher.is_ready())
     }
 
-    /// A worker for `program` alone, or else for any code.
-    pub(in crate::worker) async fn take(&self, program: Option<&Program>) -> Result<Worker> {
+    /// A worker for `program` alone, or else for any code. Waits while too many are in use.
+    pub(in crate::worker) async fn take(
+        &self,
+        program: Option<&Program>,
+    ) -> Result<(Worker, Slot)> {
+        let slot = self.slots.take(program.is_none()).await;
         let light = self.light.as_ref().filter(|_| program.is_some_and(is_light));
         let spares = light.unwrap_or(&self.full);
-        spares.take(program.map(Rehearsal::like).unwrap_or_default()).await
+        Ok((spares.take(program.map(Rehearsal::like).unwrap_or_default()).await?, slot))
     }
 
-    /// Destroys a worker in the background.
-    pub(in crate::worker) fn dispose(&self, worker: Worker) {
-        self.disposals.spawn_on(worker.destroy(), &self.runtime);
+    /// Destroys a worker in the background, with whatever else holds its `files`.
+    pub(in crate::worker) fn dispose(
+        &self,
+        worker: Worker,
+        slot: Slot,
+        files: impl Send + 'static,
+    ) {
+        let disposal = async move {
+            worker.destroy_with(files).await;
+            drop(slot);
+        };
+        self.disposals.spawn_on(disposal, &self.runtime);
     }
 
     /// Starts workers in place of those taken.
@@ -102,29 +120,15 @@ impl Pool {
         self.all().for_each(Spares::refill);
     }
 
-    /// Replaces the spares whenever they die with their template. Never returns.
+    /// Replaces the spares whenever their template is replaced. Never returns.
     pub async fn maintain(&self) {
         join_all(self.all().map(Spares::maintain)).await;
     }
 
-    /// Answers a worker's request, as JSON.
-    pub(in crate::worker) fn serve(
-        self: &Arc<Self>,
-        worker: &Worker,
-        service: Service,
-    ) -> impl Future<Output = Json> + use<> {
-        let error = match service {
-            Service::Fonts => None,
-            metadata => Some(self.full.launcher.change_metadata(worker, metadata)),
-        };
-        let pool = self.clone();
-        async move {
-            match error {
-                Some(error) => Json::of(&error),
-                // In a task, so that a run that times out does not waste the work.
-                None => tokio::spawn(pool.font_list()).await.unwrap_or_else(|_| Json::of(&())),
-            }
-        }
+    /// matplotlib's font list, or null if it cannot be built.
+    pub(in crate::worker) async fn fonts(self: Arc<Self>) -> Json {
+        // In a task, so that a run that times out does not waste the work.
+        tokio::spawn(self.font_list()).await.unwrap_or_else(|_| Json::of(&()))
     }
 
     /// Ends every process, and waits until they and their files are gone.

@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::worker::files::landmark::Landmark;
+
 /// Where the system keeps fonts.
 pub const FONT_FOLDERS: [&str; 2] = ["/usr/share/fonts", "/usr/local/share/fonts"];
 
@@ -28,6 +30,13 @@ pub struct Interpreter {
     /// `sys.path`, which may also name editable projects.
     #[serde(skip_serializing)]
     pub search_path: Vec<PathBuf>,
+}
+
+impl Interpreter {
+    /// The library folders as they are now, by which a recreated environment is noticed.
+    pub(in crate::worker) fn landmarks(&self) -> Vec<Landmark> {
+        self.libraries.iter().filter_map(|folder| Landmark::of(folder).ok()).collect()
+    }
 }
 
 /// The program to start. A wrapper, such as a pyenv shim, needs the host's environment and a
@@ -53,7 +62,10 @@ fn is_wrapper(path: &Path) -> std::io::Result<bool> {
 }
 
 async fn ask(wrapper: &Path) -> Result<PathBuf> {
-    let output = tokio::process::Command::new(wrapper)
+    let mut command = tokio::process::Command::new(wrapper);
+    #[cfg(unix)]
+    crate::worker::descriptors::restore_limit(&mut command);
+    let output = command
         .args(["-I", "-S", "-X", "utf8", "-c", "import sys; print(sys.executable)"])
         .stdin(Stdio::null())
         .kill_on_drop(true)

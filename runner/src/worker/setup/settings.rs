@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,19 +19,18 @@ pub const START_PATIENCE: Duration = Duration::from_secs(300);
 /// The configuration, resolved.
 pub struct Settings {
     pub config: Config,
-    pub mounts: Mounts,
+    /// As they were last checked.
+    mounts: Mutex<Arc<Mounts>>,
     pub python: PathBuf,
     pub variables: Variables,
-    pub cache: PathBuf,
 }
 
 impl Settings {
     pub async fn resolve(config: &Config) -> Result<Self> {
-        let mounts = Mounts::check(config)?;
+        let mounts = Mounts::check(&config.mounts, config.working_directory.as_deref())?;
         mounts.protect_configured(config)?;
-        let cache = crate::folders::cache()?;
         if mounts.all.iter().any(|mount| mount.writable) {
-            mounts.protect("the runner's cache", &cache)?;
+            mounts.protect("the runner's cache", &crate::folders::cache()?)?;
             mounts.protect("other runs' files", &crate::folders::temporary()?)?;
             mounts.protect("the runner", &std::env::current_exe()?)?;
         }
@@ -38,14 +38,30 @@ impl Settings {
         mounts.protect("the interpreter", &python)?;
         let variables =
             environment::build(&config.env, cfg!(windows), |name| std::env::var_os(name));
-        Ok(Self { config: config.clone(), mounts, python, variables, cache })
+        Ok(Self { config: config.clone(), mounts: Mutex::new(mounts.into()), python, variables })
+    }
+
+    /// The mounts as they were last checked.
+    pub fn mounts(&self) -> Arc<Mounts> {
+        self.mounts.lock().expect("not poisoned").clone()
+    }
+
+    /// The mounts as they are now. If the host has replaced one, all are checked again.
+    pub async fn current_mounts(&self) -> Result<Arc<Mounts>> {
+        let last = self.mounts();
+        if last.replaced().is_none() {
+            return Ok(last);
+        }
+        let checked = Arc::new(crate::offload::run(move || last.check_again()).await?);
+        *self.mounts.lock().expect("not poisoned") = checked.clone();
+        Ok(checked)
     }
 
     /// Refuses a read-write mount through which a run could change what a later one loads.
     pub fn protect_libraries(&self, interpreter: &Interpreter) -> Result<()> {
         let venv = interpreter.prefixes.iter().map(|prefix| prefix.join("pyvenv.cfg"));
         let mut paths = venv.chain(interpreter.search_path.iter().cloned());
-        paths.try_for_each(|path| self.mounts.protect("what the interpreter loads", &path))
+        paths.try_for_each(|path| self.mounts().protect("what the interpreter loads", &path))
     }
 
     /// The variables that name a worker's own temporary folder.
@@ -56,8 +72,10 @@ impl Settings {
     /// The interpreter, about to run the shim as `role`, with `home` as its private folder.
     pub fn command(&self, role: &str, home: &Path) -> Result<tokio::process::Command> {
         let mut command = tokio::process::Command::new(&self.python);
+        // Made again if need be, since the cache may have been cleaned.
+        let script = shim::install(&crate::folders::cache()?)?;
         // Unbuffered, so that what was printed survives a kill.
-        command.args(["-s", "-u", "-X", "utf8"]).arg(shim::install(&self.cache)?).arg(role);
+        command.args(["-s", "-u", "-X", "utf8"]).arg(script).arg(role);
         command.env_clear().envs(&self.variables).kill_on_drop(true);
         command.envs(self.private_variables().map(|name| (name, home)));
         // Out of reach of the terminal's Ctrl-C, which is the runner's to handle.

@@ -31,6 +31,10 @@ pub enum Rule {
     Refuse(i32),
     /// Allowed if every check holds.
     Only(&'static [Check], i32),
+    /// Held up until the runner has heard of it.
+    Report,
+    /// Allowed if every check holds, and else reported.
+    ReportUnless(&'static [Check]),
 }
 
 /// Whether some bits of an argument are among `values`.
@@ -67,6 +71,9 @@ impl Check {
 /// Operation, jump if true, jump if false, constant.
 type Instruction = (u16, u8, u8, u32);
 
+const ALLOW: Instruction = (RETURN, 0, 0, libc::SECCOMP_RET_ALLOW);
+const REPORT: Instruction = (RETURN, 0, 0, libc::SECCOMP_RET_USER_NOTIF);
+
 pub fn compile(rules: impl Iterator<Item = (libc::c_long, Rule)>, otherwise: Rule) -> Vec<u8> {
     let mut program = vec![
         (LOAD, 0, 0, ARCHITECTURE_AT),
@@ -89,10 +96,12 @@ pub fn compile(rules: impl Iterator<Item = (libc::c_long, Rule)>, otherwise: Rul
 
 /// Instructions that return on every path.
 fn body(rule: Rule) -> Vec<Instruction> {
-    let (checks, error) = match rule {
+    let (checks, otherwise) = match rule {
+        Rule::Allow => return vec![ALLOW],
         Rule::Refuse(error) => return vec![refuse(error)],
-        Rule::Allow => (&[][..], 0),
-        Rule::Only(checks, error) => (checks, error),
+        Rule::Report => return vec![REPORT],
+        Rule::Only(checks, error) => (checks, refuse(error)),
+        Rule::ReportUnless(checks) => (checks, REPORT),
     };
     let mut body = Vec::new();
     for check in checks {
@@ -100,16 +109,16 @@ fn body(rule: Rule) -> Vec<Instruction> {
         if check.mask != u32::MAX {
             body.push((AND, 0, 0, check.mask));
         }
-        // The comparisons are followed by a refusal, and then by the next check.
+        // The comparisons are followed by `otherwise`, and then by the next check.
         for (later, &value) in check.values.iter().enumerate().rev() {
             body.push(match check.wanted {
                 true => (IF_EQUAL, distance(later + 1), 0, value),
                 false => (IF_EQUAL, distance(later), u8::from(later == 0), value),
             });
         }
-        body.push(refuse(error));
+        body.push(otherwise);
     }
-    body.push((RETURN, 0, 0, libc::SECCOMP_RET_ALLOW));
+    body.push(ALLOW);
     body
 }
 

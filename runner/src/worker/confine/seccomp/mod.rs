@@ -9,7 +9,8 @@ mod table;
 
 use anyhow::{Result, bail};
 
-use bpf::Rule;
+use crate::worker::files::watch::{Act, CALLS};
+use bpf::{Check, Rule, bits};
 pub use table::Cover;
 
 /// The template's filter and the worker's, as classic BPF.
@@ -20,6 +21,18 @@ pub fn filters(cover: Cover) -> [Vec<u8>; 2] {
         .flat_map(|row| row.each(if row.needed_for_setup { Rule::Allow } else { row.rule }));
     let closing = rows.iter().filter(|row| row.needed_for_setup).flat_map(|row| row.each(row.rule));
     [bpf::compile(shared, Rule::Refuse(libc::EPERM)), bpf::compile(closing, Rule::Allow)]
+}
+
+/// The filter that reports a worker's writes. A refusal by another filter comes before it.
+pub fn watching(with_removals: bool) -> Vec<u8> {
+    const WRITES: u32 = (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) as u32;
+    static ONLY_READS: [[Check; 1]; 2] = [[bits(1, WRITES, &[0])], [bits(2, WRITES, &[0])]];
+    let rules = CALLS.iter().filter_map(|&(call, act)| match act {
+        Act::Open(_, flags) => Some((call, Rule::ReportUnless(&ONLY_READS[flags - 1]))),
+        Act::Remove(_) if !with_removals => None,
+        _ => Some((call, Rule::Report)),
+    });
+    bpf::compile(rules, Rule::Allow)
 }
 
 /// Refuses a kernel that cannot filter system calls.
@@ -41,7 +54,7 @@ pub fn check_available() -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::bpf::{Check, OWN_PID};
+    use super::bpf::OWN_PID;
     use super::*;
 
     /// Runs a filter as the kernel would, and returns the error number that it gives, or 0.
@@ -99,6 +112,7 @@ mod tests {
                 match row.rule {
                     Rule::Allow => check([u32::MAX; 12], 0),
                     Rule::Refuse(error) => check([0; 12], error),
+                    Rule::Report | Rule::ReportUnless(_) => panic!("only the watch reports"),
                     Rule::Only(checks, error) => {
                         check(passing(checks), 0);
                         for failing in checks {

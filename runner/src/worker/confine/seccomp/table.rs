@@ -143,7 +143,8 @@ const EVERYWHERE: &[Row] = &[
         "threads' names; the parent-death signal stays", &[SYS_prctl]),
     setup(Refuse(EPERM), "only for confining a worker and handing it over", &[
         SYS_unshare, SYS_mount, SYS_mknodat, SYS_capset, SYS_landlock_add_rule,
-        SYS_landlock_restrict_self, SYS_seccomp, SYS_pidfd_open, SYS_sendmsg,
+        SYS_landlock_restrict_self, SYS_seccomp, SYS_pidfd_open, SYS_sendmsg, SYS_setns,
+        SYS_open_tree, SYS_move_mount, SYS_mount_setattr,
     ]),
 ];
 

@@ -1,22 +1,19 @@
 //! A forked worker's process. It is the template's child, so the runner holds it by a pidfd.
 
-use std::io::IoSliceMut;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd};
-use std::sync::Arc;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
-use cap_std::fs::Dir;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::process::{Signal, pidfd_send_signal};
 use tokio::io::Interest;
 
 use super::template::Template;
 use crate::worker::pool::handle::{Exit, Process};
 use crate::worker::pool::holdings::field;
-use crate::worker::protocol::Socket;
 use crate::worker::reactor::{Registered, register};
 
 /// The process of a forked worker. Dropping it kills the process.
@@ -24,34 +21,24 @@ pub struct Forked {
     pidfd: Registered,
     /// As the template knows it, which in a PID namespace is not as the host does.
     inner_pid: i32,
-    template: Arc<Template>,
+    host_pid: OnceLock<u32>,
+    pub template: Arc<Template>,
 }
 
 impl Forked {
-    /// Takes a new worker's first message, which no code can have forged yet: its id, with its
-    /// working directory and a pidfd.
-    pub async fn greet(socket: &Socket, template: Arc<Template>) -> Option<(Self, Dir)> {
-        let mut pid = [0; 4];
-        let greeting = socket.async_io(Interest::READABLE, || {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-            let mut rights = RecvAncillaryBuffer::new(&mut space);
-            let flags = RecvFlags::CMSG_CLOEXEC;
-            rustix::net::recvmsg(
-                socket.as_fd(),
-                &mut [IoSliceMut::new(&mut pid)],
-                &mut rights,
-                flags,
-            )?;
-            Ok(match rights.drain().next() {
-                Some(RecvAncillaryMessage::ScmRights(mut passed)) => {
-                    passed.next().zip(passed.next())
-                }
-                _ => None,
-            })
-        });
-        let (folder, pidfd) = greeting.await.ok()??;
-        let pidfd = register(pidfd, Interest::READABLE).ok()?;
-        Some((Self { pidfd, inner_pid: i32::from_ne_bytes(pid), template }, folder.into()))
+    pub fn new(pidfd: OwnedFd, inner_pid: i32, template: Arc<Template>) -> io::Result<Self> {
+        let pidfd = register(pidfd, Interest::READABLE)?;
+        Ok(Self { pidfd, inner_pid, host_pid: OnceLock::new(), template })
+    }
+
+    /// Its id on the host, which another process may have once it has ended.
+    pub fn host_pid(&self) -> io::Result<u32> {
+        if let Some(pid) = self.host_pid.get() {
+            return Ok(*pid);
+        }
+        let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", self.pidfd.as_raw_fd()));
+        let pid = field(&info?, "Pid:").ok_or(io::ErrorKind::NotFound)?;
+        Ok(*self.host_pid.get_or_init(|| pid))
     }
 
     fn signal(&self, signal: Signal) {
@@ -69,6 +56,11 @@ impl Process for Forked {
         self.signal(if paused { Signal::STOP } else { Signal::CONT });
     }
 
+    fn interrupt(&self) -> bool {
+        self.signal(Signal::INT);
+        true
+    }
+
     fn has_ended(&self) -> bool {
         let mut watched = [PollFd::new(&self.pidfd, PollFlags::IN)];
         rustix::event::poll(&mut watched, Some(&Timespec::default())) == Ok(1)
@@ -83,8 +75,11 @@ impl Process for Forked {
     }
 
     fn pid(&self) -> Option<u32> {
-        let info = format!("/proc/self/fdinfo/{}", self.pidfd.as_raw_fd());
-        field(&std::fs::read_to_string(info).ok()?, "Pid:")
+        self.host_pid().ok().filter(|_| !self.has_ended())
+    }
+
+    fn replaced_library(&self) -> Option<&Path> {
+        self.template.replaced_library()
     }
 }
 

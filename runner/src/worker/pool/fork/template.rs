@@ -1,193 +1,193 @@
-//! Starting a template and giving it orders, over a packet socket that is its standard input.
+//! A running template, which takes orders over a packet socket that is its standard input.
 
-use std::io::IoSlice;
-use std::mem::MaybeUninit;
-use std::os::fd::BorrowedFd;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use rustix::net::{
-    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-};
+use rustix::process::{Signal, pidfd_send_signal};
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use tokio::io::Interest;
-use tokio::process::Child;
 use tokio::sync::Mutex;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::config::Isolation;
-use crate::worker::confine::Confinement;
-use crate::worker::confine::plan::Plan;
-use crate::worker::confine::root;
-use crate::worker::confine::ruleset::Rules;
-use crate::worker::confine::steps::{FIRST_FREE, Steps};
+use super::rights;
+use crate::worker::confine::plan::Layout;
+use crate::worker::files::landmark::Landmark;
+use crate::worker::files::mounts::Mounts;
 use crate::worker::pool::handle::Exit;
-use crate::worker::pool::pipe::Pipe;
 use crate::worker::pool::warmth::Rehearsal;
-use crate::worker::reactor::{Registered, register};
-use crate::worker::setup::interpreter::Interpreter;
-use crate::worker::setup::settings::{START_PATIENCE, Settings};
+use crate::worker::reactor::Registered;
 
 const PACKET_BYTES: usize = 1 << 16;
+/// A template that has done nothing for this long may have been stopped, and is told to go on.
+const NUDGE: Duration = Duration::from_millis(50);
+/// After this many nudges in vain, it counts as hung.
+const NUDGES: usize = 60;
+/// How long a run that has already failed waits to learn how its worker ended.
+const STATUS_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Namespaces were the trouble, so the tier below may work.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NoNamespaces(pub String);
+/// The runner's end of a template's socket.
+pub struct Orders(pub Registered);
 
-/// A running template. It ends when this is dropped.
+/// A running template. Its workers keep it, and it ends when the last of them is gone.
 pub struct Template {
-    orders: Registered,
+    pub layout: Layout,
+    /// Cancelled once it should make no more workers, because it is hung or out of date.
+    pub retired: CancellationToken,
+    /// Cancels its token when the template is no longer needed.
+    pub needed: DropGuard,
+    orders: Orders,
     /// Held from a question to its answer.
     asking: Mutex<()>,
-    pub rules: Option<Rules>,
-}
-
-/// A template that has just started, and what was learnt on the way.
-pub struct Started {
-    pub template: Arc<Template>,
-    pub child: Child,
-    pub interpreter: Interpreter,
-    pub confinement: Confinement,
+    pidfd: OwnedFd,
+    /// With a private root, a process that sees the host's files as workers will when they mount.
+    host_view: Option<u32>,
+    libraries: Vec<Landmark>,
+    started: Instant,
+    /// When the system's files were last looked at, in seconds since `started`.
+    looked: AtomicU64,
+    /// Counts the signs that it is working.
+    progress: AtomicU64,
 }
 
 impl Template {
-    /// Starts a template for `confinement`. If that is the `kernel` tier and the kernel refuses
-    /// namespaces outright, the same process goes on without them.
-    pub async fn start(
-        settings: &Settings,
-        confinement: Confinement,
-        common: &[&'static str],
-    ) -> Result<Started> {
-        let (ours, theirs) = net::socketpair(
-            AddressFamily::UNIX,
-            net::SocketType::SEQPACKET,
-            net::SocketFlags::CLOEXEC,
-            None,
-        )?;
-        let (output, writer) = Pipe::new()?;
-        // Only `preload` runs with this home, so its caches can be kept.
-        let home = settings.cache.join("home");
-        std::fs::create_dir_all(&home)?;
-        let mut command = settings.command("template", &home)?;
-        command.envs(eager_binding(settings, common).map(|name| (name, "1")));
-        command.current_dir("/").stdin(theirs).stdout(writer.try_clone()?).stderr(writer);
-        let child =
-            command.spawn().with_context(|| format!("cannot start {:?}", settings.python))?;
-        drop(command);
-
-        let mut said = AbortOnDropHandle::new(tokio::spawn(keep_last_words(output)));
-        let mut template = Self {
-            orders: register(ours, Interest::READABLE | Interest::WRITABLE)?,
+    pub fn new(
+        orders: Orders,
+        pidfd: OwnedFd,
+        host_view: Option<u32>,
+        layout: Layout,
+        libraries: Vec<Landmark>,
+    ) -> Self {
+        Self {
+            layout,
+            retired: CancellationToken::new(),
+            needed: CancellationToken::new().drop_guard(),
+            orders,
             asking: Mutex::default(),
-            rules: None,
-        };
-        let mut in_namespace_steps = false;
-        let briefing = template.brief(settings, confinement, common, &mut in_namespace_steps);
-        match tokio::time::timeout(START_PATIENCE, briefing).await {
-            Ok(Ok((interpreter, confinement))) => {
-                said.detach();
-                Ok(Started { template: Arc::new(template), child, interpreter, confinement })
-            }
-            Ok(Err(error)) if error.is::<Ended>() => {
-                let said = tokio::time::timeout(std::time::Duration::from_secs(5), &mut said).await;
-                let said = said.ok().and_then(Result::ok).unwrap_or_default();
-                Err(match in_namespace_steps {
-                    true => NoNamespaces(said).into(),
-                    false => anyhow!("{:?} did not start: {said}", settings.python),
-                })
-            }
-            Ok(Err(error)) => Err(error),
-            Err(_) => Err(anyhow!("{:?} did not start within {START_PATIENCE:?}", settings.python)),
+            pidfd,
+            host_view,
+            libraries,
+            started: Instant::now(),
+            looked: AtomicU64::new(0),
+            progress: AtomicU64::new(0),
         }
-    }
-
-    async fn brief(
-        &mut self,
-        settings: &Settings,
-        mut confinement: Confinement,
-        common: &[&'static str],
-        in_namespace_steps: &mut bool,
-    ) -> Result<(Interpreter, Confinement)> {
-        let may_do_without = confinement.tier == Isolation::Kernel;
-        let namespaces = may_do_without || confinement.has_private_root();
-        let (mut first, mut init) = (Steps::default(), Steps::default());
-        first.close_range(FIRST_FREE, i32::MAX);
-        init.die_with_parent();
-        let start = json!({
-            "forget": eager_binding(settings, common),
-            "first": first,
-            "namespaces": if namespaces { root::enter() } else { Steps::default() },
-            "init": init,
-            "preload": settings.config.preload,
-            "common": common,
-            "confined": confinement.landlock_abi.is_some(),
-        });
-        self.send_message(&start).await?;
-        let interpreter: Interpreter = self.receive().await?;
-
-        *in_namespace_steps = namespaces;
-        match self.receive::<Option<String>>().await? {
-            Some(refusal) => {
-                ensure!(may_do_without, NoNamespaces(refusal));
-                confinement.tier = Isolation::Landlock;
-                confinement.namespaces_refused = Some(refusal);
-            }
-            None if namespaces => confinement.tier = Isolation::Namespaces,
-            None => {}
-        }
-
-        *in_namespace_steps = false;
-        let plan = Plan::new(settings, &interpreter, &confinement)?;
-        self.send_message(&plan).await?;
-        self.rules = plan.rules;
-        // One answer when it has preloaded, and one when it has carried out the plan.
-        self.receive::<()>().await?;
-        *in_namespace_steps = confinement.has_private_root();
-        self.receive::<()>().await?;
-        Ok((interpreter, confinement))
     }
 
     /// Orders a worker, which gets the channel, standard output and error, and perhaps a ruleset.
     pub async fn fork(
         &self,
         rehearsal: Rehearsal,
+        waits: bool,
         scratch: Option<&Path>,
         passed: &[BorrowedFd<'_>],
-    ) -> Result<()> {
+    ) -> io::Result<()> {
         let scratch = scratch.map(|path| path.as_os_str().as_bytes()).unwrap_or_default();
-        self.send(&[&[b'F', rehearsal as u8], scratch].concat(), passed).await
+        self.orders.send(&[&[b'F', rehearsal as u8, waits.into()], scratch].concat(), passed).await
+    }
+
+    /// Waits for something that needs the template. Meanwhile it wakes one that was stopped, and
+    /// gives up on one that is hung.
+    pub async fn attend<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let hung = async {
+            let mut idle = 0;
+            while idle < NUDGES {
+                let before = self.progress.load(Relaxed);
+                tokio::time::sleep(NUDGE).await;
+                idle = if self.progress.load(Relaxed) == before { idle + 1 } else { 0 };
+                self.wake();
+            }
+        };
+        tokio::select! {
+            biased;
+            done = work => {
+                self.progress.fetch_add(1, Relaxed);
+                Some(done)
+            }
+            () = hung => {
+                self.retire("it does not answer");
+                None
+            }
+        }
+    }
+
+    /// A library folder that has been replaced since the template started. If there is one, the
+    /// template retires, as it does for the system's files, which are looked at once a second.
+    pub fn replaced_library(&self) -> Option<&Path> {
+        let second = self.started.elapsed().as_secs();
+        if self.looked.swap(second, Relaxed) != second && !self.layout.is_current() {
+            self.retire("a file of the system was replaced");
+        }
+        let replaced = self.libraries.iter().find(|library| !library.is_current())?;
+        self.retire("the interpreter's environment was replaced");
+        Some(&replaced.path)
+    }
+
+    /// Whether its workers would find each mount. A file system that the host has mounted since
+    /// does not always reach their namespace; then the template retires.
+    pub fn can_reach(&self, mounts: &Mounts) -> bool {
+        let Some(pid) = self.host_view else { return true };
+        let differs = mounts.all.iter().any(|mount| {
+            let mut path = std::ffi::OsString::from(format!("/proc/{pid}/root"));
+            path.push(&mount.host);
+            match std::fs::metadata(path) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => false,
+                found => !mount.landmark.is(found),
+            }
+        });
+        if differs && mounts.replaced().is_none() {
+            self.retire("the host has mounted a file system");
+        }
+        !self.retired.is_cancelled()
+    }
+
+    pub fn retire(&self, reason: &str) {
+        if !self.retired.is_cancelled() {
+            tracing::warn!("the template is being replaced: {reason}");
+            self.retired.cancel();
+        }
     }
 
     /// Has the template collect its dead workers. If its queue is full, a later order will.
     pub fn reap(&self) {
-        let _ = net::send(&self.orders, b"R", SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        let _ = rights::send(&self.orders.0, b"R", &[]);
     }
 
     /// How a dead worker ended, by the id that the template knows it under.
     pub async fn exit_of(self: Arc<Self>, pid: i32) -> Exit {
         // In a task, since an answer that nobody took would go to the next question.
         let asked = tokio::spawn(async move {
-            let _turn = self.asking.lock().await;
-            self.send(format!("S{pid}").as_bytes(), &[]).await?;
-            self.receive::<i32>().await
+            let question = async {
+                let _turn = self.asking.lock().await;
+                self.orders.send(format!("S{pid}").as_bytes(), &[]).await?;
+                self.orders.receive::<i32>().await
+            };
+            Some(self.attend(question).await?.ok()?.0)
         });
-        match asked.await {
-            Ok(Ok(code @ 0..)) => Exit::Code(code),
-            Ok(Ok(signal)) => Exit::Signal(-signal),
+        match tokio::time::timeout(STATUS_PATIENCE, asked).await {
+            Ok(Ok(Some(code @ 0..))) => Exit::Code(code),
+            Ok(Ok(Some(signal))) => Exit::Signal(-signal),
             _ => Exit::Signal(libc::SIGKILL),
         }
     }
 
     /// Tells the template to end.
     pub fn dismiss(&self) {
-        let _ = net::shutdown(&self.orders, net::Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.orders.0, rustix::net::Shutdown::Both);
+        self.wake();
     }
 
-    async fn send_message(&self, message: &impl serde::Serialize) -> Result<()> {
+    fn wake(&self) {
+        let _ = pidfd_send_signal(&self.pidfd, Signal::CONT);
+    }
+}
+
+impl Orders {
+    /// Sends JSON, in packets, and then a newline.
+    pub async fn send_message(&self, message: &impl serde::Serialize) -> io::Result<()> {
         let line = serde_json::to_string(message)? + "\n";
         for packet in line.as_bytes().chunks(PACKET_BYTES) {
             self.send(packet, &[]).await?;
@@ -195,45 +195,15 @@ impl Template {
         Ok(())
     }
 
-    async fn send(&self, packet: &[u8], passed: &[BorrowedFd<'_>]) -> Result<()> {
-        let sent = self.orders.async_io(Interest::WRITABLE, |socket| {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
-            let mut rights = SendAncillaryBuffer::new(&mut space);
-            if !passed.is_empty() {
-                rights.push(SendAncillaryMessage::ScmRights(passed));
-            }
-            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-            Ok(net::sendmsg(socket, &[IoSlice::new(packet)], &mut rights, flags)?)
-        });
-        sent.await.map(drop).context(Ended)
+    /// One packet of JSON, and any descriptors that came with it.
+    pub async fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let mut packet = vec![0; PACKET_BYTES];
+        let received = self.0.async_io(Interest::READABLE, |at| rights::receive(at, &mut packet));
+        let (size, passed) = received.await?;
+        Ok((serde_json::from_slice(&packet[..size])?, passed))
     }
 
-    async fn receive<T: DeserializeOwned>(&self) -> Result<T> {
-        let mut packet = Vec::with_capacity(PACKET_BYTES);
-        let received = self.orders.async_io(Interest::READABLE, |socket| {
-            Ok(net::recv(socket, rustix::buffer::spare_capacity(&mut packet), RecvFlags::DONTWAIT)?)
-        });
-        ensure!(received.await.context(Ended)?.0 > 0, Ended);
-        Ok(serde_json::from_slice(&packet)?)
+    async fn send(&self, packet: &[u8], passed: &[BorrowedFd<'_>]) -> io::Result<()> {
+        self.0.async_io(Interest::WRITABLE, |at| rights::send(at, packet, passed)).await.map(drop)
     }
-}
-
-/// The variable that has the loader resolve every symbol once, rather than in each worker. Code
-/// never sees it.
-fn eager_binding(settings: &Settings, common: &[&str]) -> Option<&'static str> {
-    Some("LD_BIND_NOW").filter(|name| !common.is_empty() && !settings.variables.contains_key(*name))
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the template has ended")]
-struct Ended;
-
-/// Reads all that the template prints, so that it never blocks, and returns the end of it.
-async fn keep_last_words(mut output: Pipe) -> String {
-    const KEPT: usize = 4096;
-    let mut text = Vec::new();
-    while output.read(&mut text).await {
-        text.drain(..text.len().saturating_sub(KEPT));
-    }
-    String::from_utf8_lossy(&text).trim().to_owned()
 }

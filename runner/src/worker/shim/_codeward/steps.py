@@ -62,10 +62,20 @@ def perform(steps: list[Step]) -> None:
 def install_filters(steps: list[Step]) -> None:
     """Performs steps whose last argument is a seccomp filter."""
     for purpose, arguments in steps:
-        code: Any = arguments[-1]
-        code = code.replace(_OWN_PID, os.getpid().to_bytes(4, sys.byteorder))
-        program = pack("H0P", len(code) // 8) + bytes(_Pointer(code))
-        perform([(purpose, (*arguments[:-1], program))])
+        if _load_filter(arguments) < 0:
+            give_up(f"cannot {purpose}: {os.strerror(_ctypes.get_errno())}")
+
+
+def open_listeners(steps: list[Step]) -> list[int]:
+    """Loads filters that report calls. The kernel refuses one if a container manager already has
+    its own, and then the runner does without."""
+    return [listener for _, arguments in steps if (listener := _load_filter(arguments)) >= 0]
+
+
+def _load_filter(arguments: tuple[Any, ...]) -> int:
+    code = arguments[-1].replace(_OWN_PID, os.getpid().to_bytes(4, sys.byteorder))
+    program = pack("H0P", len(code) // 8) + bytes(_Pointer(code))
+    return int(_syscall(*arguments[:-1], program))
 
 
 def open_own_pidfd() -> int:

@@ -7,7 +7,7 @@ import _thread
 import gc
 import os
 import sys
-from _struct import Struct
+from _struct import pack
 
 from . import services, startup, steps
 from .channel import Channel
@@ -19,11 +19,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
-# The orders, and the descriptors that steps expect; `template.rs` and `plan.rs` describe them.
+# The orders, and the descriptors that steps expect; `template.rs` and `steps.rs` describe them.
 _FORK, _STATUS = b"FS"
 _RULESET, _CHANNEL, _WORKING_FOLDER = 62, 63, 3
 _SIGKILL = 9
-_PAIR = Struct("ii")
 _SEEDED = ("random", "numpy.random")
 
 
@@ -47,16 +46,23 @@ def main() -> None:
     needs_hooks = start["preload"] or _thread._count()
     # A collection in a worker then copies none of the template's pages.
     gc.freeze()
-    orders.send(b"null")
+    _pass(orders, b"null", steps.open_own_pidfd())
     _take_orders(orders, workers, os.fork if needs_hooks else steps.bare_fork)
 
 
-def _receive(orders: _socket.socket) -> Any:
-    """One message, which comes in packets and ends with a newline."""
-    message = b""
+def _receive(socket: _socket.socket, message: bytes = b"") -> Any:
+    """The rest of one message, which may come in parts and ends with a newline."""
     while not message.endswith(b"\n"):
-        message += orders.recv(1 << 16) or os._exit(0)
+        message += socket.recv(1 << 16) or os._exit(0)
     return decode(message)
+
+
+def _pass(socket: _socket.socket, message: bytes, *descriptors: int) -> None:
+    """Sends descriptors to the runner, and closes them here."""
+    rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, pack("i" * len(descriptors), *descriptors))
+    socket.sendmsg([message], [rights])
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
 def _start(orders: _socket.socket, start: dict[str, Any]) -> None:
@@ -106,7 +112,9 @@ def _take_orders(orders: _socket.socket, workers: _Workers, fork: Callable[[], i
         except OSError:
             pid = -1
         if pid == 0:
-            workers.become(order[1], order[2:], descriptors)
+            # Or its finaliser would close the worker's standard input.
+            orders.detach()
+            workers.become(order[1], order[2], order[3:], descriptors)
         if pid < 0:
             os.write(descriptors[2], b"cannot be forked: the host is out of processes or memory")
         elif groups is not None:
@@ -146,7 +154,7 @@ class _Workers:
 
     def __init__(self, plan: dict[str, Any], warm: bool) -> None:
         self.confined: bool = plan["confined"]
-        self._steps = steps.prepare(plan["worker"])
+        self._steps = [steps.prepare(listed) for listed in plan["worker"]]
         self._filters = steps.prepare(plan["worker_filters"])
         self._payload_limit: int = plan["payload_limit"]
         self._private_variables: list[str] = plan["private_variables"]
@@ -165,33 +173,41 @@ class _Workers:
             warmth.settle(self._channel)
             self._rehearse = warmth.rehearse
 
-    def become(self, rehearsal: int, scratch: bytes, descriptors: memoryview) -> NoReturn:
+    def become(
+        self, rehearsal: int, waits: int, scratch: bytes, descriptors: memoryview
+    ) -> NoReturn:
         try:
-            self._confine(scratch, descriptors)
+            self._prepare(waits, scratch, descriptors)
             for generator in self._generators:
                 generator.seed()
             if self._rehearse and rehearsal:
                 self._rehearse(rehearsal, self._channel)
-            self._hand_over()
+            pid = os.getpid().to_bytes(4, sys.byteorder)
+            _pass(self._socket, pid, _WORKING_FOLDER, steps.open_own_pidfd())
+            if waits:
+                self._take_seal()
+            steps.install_filters(self._filters)
             script = Script(self._channel, self._payload_limit, self.confined)
         except BaseException as error:
             startup.give_up(f"failed: {type(error).__name__}: {error}")
         script.serve()  # Never returns: its SystemExit ends the interpreter.
 
-    def _confine(self, scratch: bytes, descriptors: memoryview) -> None:
+    def _prepare(self, waits: int, scratch: bytes, descriptors: memoryview) -> None:
         for descriptor, place in zip(descriptors, (_CHANNEL, 1, 2, _RULESET)):  # noqa: B905
             os.dup2(descriptor, place, place < 3)
         if scratch:
             os.chdir(scratch + b"/work")
             for name in self._private_variables:
                 os.environ[name] = os.fsdecode(scratch + b"/tmp")
-        steps.perform(self._steps)
+        steps.perform(self._steps[waits])
 
-    def _hand_over(self) -> None:
-        """Tells the runner that this worker is ready, and then closes the calls that did that."""
-        pidfd = steps.open_own_pidfd()
-        rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _PAIR.pack(_WORKING_FOLDER, pidfd))
-        self._socket.sendmsg([os.getpid().to_bytes(4, sys.byteorder)], [rights])
-        os.close(_WORKING_FOLDER)
-        os.close(pidfd)
-        steps.install_filters(self._filters)
+    def _take_seal(self) -> None:
+        """Waits to learn its mounts, and confines itself to them."""
+        start, passed, _, _ = self._socket.recvmsg(1 << 13, 64)
+        for _, _, descriptor in passed:
+            ruleset = int.from_bytes(descriptor, sys.byteorder)
+            os.dup2(ruleset, _RULESET)
+            os.close(ruleset)
+        seal = _receive(self._socket, start)
+        steps.perform(steps.prepare(seal["steps"]))
+        _pass(self._socket, b".", *steps.open_listeners(steps.prepare(seal["watch"])))
