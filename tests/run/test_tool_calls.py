@@ -71,7 +71,7 @@ def test_any_name_is_reachable_and_collisions_are_refused(serve):
     client.handlers["get-a b"] = lambda name: name
     code = "await call_tool('get-a b', name=1), await call_tool('get-a b', {'name': 2})"
     assert client.execute(code, tools=[{"name": "get-a b"}])["result"] == [1, 2]
-    for tools in (ECHO * 2, [{"name": "call_tool"}], [{"name": "t", "input_schema": {"type": 1}}]):
+    for tools in (ECHO * 2, [{"name": "t", "input_schema": {"type": 1}}]):
         with pytest.raises(RpcError, match=f'"{tools[0]["name"]}"'):
             client.execute("1", tools=tools)
 

@@ -71,7 +71,7 @@ def test_a_remote_server_may_overflow_go_away_and_come_back(serve):
 def test_every_page_is_listed_and_content_keeps_its_form(serve):
     runner = serve(faulty())
     assert "garbage" in json.dumps(runner.request("describe"))
-    assert value_of(runner, "await call_tool('get-text')") == "[1]"
+    assert value_of(runner, "await call_tool('get-text')") == [1]
     image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
     assert value_of(runner, "await blocks()") == ["a", image]
 

@@ -1,6 +1,7 @@
 //! The tools that code can call.
 
 pub mod configured;
+mod naming;
 mod schema;
 mod signature;
 mod spec;

@@ -4,30 +4,14 @@ use std::fmt::Write;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Map, Value};
-use unicode_ident::{is_xid_continue, is_xid_start};
 
+use super::naming::{function_name, identifier};
 use super::spec::ToolSpec;
 
-const KEYWORDS: [&str; 35] = [
-    "False", "None", "True", "and", "as", "assert", "async", "await", "break", "class", "continue",
-    "def", "del", "elif", "else", "except", "finally", "for", "from", "global", "if", "import",
-    "in", "is", "lambda", "nonlocal", "not", "or", "pass", "raise", "return", "try", "while",
-    "with", "yield",
-];
 const MAX_DEPTH: usize = 12;
 /// A longer type that a `$ref` stands for gets a name, so that it is written only once.
 const INLINE_BYTES: usize = 200;
 const NAME_LETTERS: usize = 60;
-
-/// The name, if Python code can spell it. Dunder names stay the interpreter's.
-pub fn function_name(name: &str) -> Option<&str> {
-    let mut characters = name.chars();
-    let spellable = characters.next().is_some_and(|first| first == '_' || is_xid_start(first))
-        && characters.all(is_xid_continue)
-        && unicode_normalization::is_nfkc(name);
-    let special = KEYWORDS.contains(&name) || (name.starts_with("__") && name.ends_with("__"));
-    (spellable && !special).then_some(name)
-}
 
 /// A stub for each tool, after the `TypedDict`s that it uses.
 pub fn signatures(tools: &[ToolSpec]) -> String {
@@ -66,7 +50,7 @@ impl<'a> Types<'a> {
             if !required.contains(&**name) {
                 typed += &format!(" = {}", schema.get("default").map_or("...".into(), literal));
             }
-            match function_name(name) {
+            match identifier(name) {
                 Some(name) => parameters.push(format!("{name}: {typed}")),
                 None => {
                     open = true;

@@ -6,15 +6,12 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value};
 
+use super::naming::{MAX_NAME_BYTES, function_name};
 use super::schema::Schema;
-use super::signature::function_name;
 use super::spec::ToolSpec;
 use crate::json::Json;
 
 const MAX_TOOLS: usize = 10_000;
-const MAX_NAME_BYTES: usize = 256;
-/// Names that the code's globals already give a meaning.
-const RESERVED: [&str; 2] = ["call_tool", "asyncio"];
 const LISTED_TOOLS: usize = 100;
 const QUICK_BYTES: usize = 4096;
 
@@ -109,9 +106,6 @@ impl Tool {
     fn compile(spec: &ToolSpec, configured: bool) -> Result<(Self, Vec<String>), String> {
         if spec.name.is_empty() || spec.name.len() > MAX_NAME_BYTES {
             return Err(format!("needs a name of 1 to {MAX_NAME_BYTES} bytes"));
-        }
-        if RESERVED.contains(&&*spec.name) {
-            return Err("collides with a name that code already has".into());
         }
         let timeout = spec.timeout_seconds.map(|seconds| {
             let duration = Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero());

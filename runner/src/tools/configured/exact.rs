@@ -6,13 +6,15 @@ use crate::json::{Json, Token, tokens};
 
 /// The same value as a tree, or the reason why a tree would differ from it.
 pub fn to_value(json: &Json) -> Result<Value, String> {
-    let too_large = |token: Token| {
-        token.is_integer() && token.raw.parse::<i64>().is_err() && token.raw.parse::<u64>().is_err()
-    };
-    if tokens(json.as_str()).any(too_large) {
+    if tokens(json.as_str()).any(|token| is_past_64_bits(&token)) {
         return Err("an integer does not fit in 64 bits".into());
     }
     json.to().map_err(|error| error.to_string())
+}
+
+/// Whether a tree would hold this integer as a float.
+pub fn is_past_64_bits(token: &Token) -> bool {
+    token.is_integer() && token.raw.parse::<i64>().is_err() && token.raw.parse::<u64>().is_err()
 }
 
 #[cfg(test)]

@@ -4,12 +4,13 @@ mod compare;
 mod document;
 mod faults;
 mod instance;
+mod mend;
 mod meter;
 mod pattern;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use jsonschema::paths::Location;
 use jsonschema::{
@@ -21,14 +22,13 @@ use serde_json::{Map, Value, json};
 use self::document::Document;
 use self::faults::{Parts, Union};
 use self::instance::{Instance, Metered};
+use self::mend::{Mended, mend};
 use self::meter::Meter;
 use self::pattern::{KEY_BACKTRACKS, Pattern};
 use crate::json::Json;
 
 /// Longer arguments take too long even to index.
 const QUICK_BYTES: usize = 2048;
-/// The longest argument with the format `regex`. Parsing one takes hundreds of times its size.
-const REGEX_BYTES: usize = 4096;
 const TOO_COSTLY: &str =
     "checking them against the schema takes too much work; pass less in one call";
 
@@ -43,8 +43,29 @@ pub struct Schema {
 }
 
 impl Schema {
-    /// `tree` is `source`, parsed.
+    /// `tree` is `source`, parsed. It may mix drafts, but each of its rules must be one that can
+    /// be checked.
     pub fn compile(source: &Json, tree: &Value) -> Result<Self, String> {
+        Self::compile_as_is(source, tree).or_else(|error| match mend(tree.clone()) {
+            Mended { schema, unchecked } if unchecked.is_empty() => {
+                Self::compile_as_is(&Json::of(&schema), &schema).map_err(|_| error)
+            }
+            _ => Err(error),
+        })
+    }
+
+    /// As much of a schema as can be checked, unless it can be checked as it is.
+    pub fn mended(tree: &Value) -> Option<Mended> {
+        options().build(tree).err()?;
+        let mended = mend(tree.clone());
+        let Err(error) = options().build(&mended.schema) else { return Some(mended) };
+        let names = tree["properties"].as_object().into_iter().flat_map(Map::keys);
+        let properties: Map<_, _> = names.map(|name| (name.clone(), json!({}))).collect();
+        let schema = json!({"type": "object", "properties": properties});
+        Some(Mended { schema, unchecked: vec![format!("all ({error})")] })
+    }
+
+    fn compile_as_is(source: &Json, tree: &Value) -> Result<Self, String> {
         let validator = options().build(tree).map_err(|error| error.to_string())?;
         let (mut key_steps, mut has_patterns) = (0, false);
         each_field(tree, &mut |key, value| match (key, value) {
@@ -54,7 +75,6 @@ impl Schema {
                 has_patterns = true;
             }
             ("pattern", Value::String(_)) => has_patterns = true,
-            ("format", Value::String(format)) if format == "regex" => has_patterns = true,
             _ => {}
         });
         let (source, parts) = (source.clone(), OnceLock::new());
@@ -104,15 +124,10 @@ impl Schema {
 
 /// Replaces whatever the crate would do to a string out of the meter's sight.
 fn options() -> ValidationOptions<'static, Arc<dyn Retrieve>, Metered> {
-    static REGEX: LazyLock<Validator> = LazyLock::new(|| {
-        jsonschema::draft7::new(&json!({"format": "regex"})).expect("the schema is valid")
-    });
     jsonschema::options_for::<Metered>()
         .with_keyword("pattern", pattern)
         .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(KEY_BACKTRACKS))
-        .with_format("regex", |text: &str| {
-            text.len() <= REGEX_BYTES && REGEX.is_valid(&text.into())
-        })
+        .should_validate_formats(false)
         .with_content_media_type("application/json", |text| {
             serde_json::from_str::<IgnoredAny>(text).is_ok()
         })

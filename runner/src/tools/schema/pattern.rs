@@ -55,6 +55,50 @@ impl Pattern {
     }
 }
 
+/// The strict form of a pattern that JavaScript accepts only without its `u` flag, where `[\w-.]`,
+/// `\_` and a lone `{` stand for plain characters.
+pub fn from_javascript(pattern: &str) -> String {
+    let is_set = |text: &str| {
+        matches!(text.as_bytes(), [b'\\', b'd' | b'D' | b's' | b'S' | b'w' | b'W', ..])
+    };
+    let count = |text: &str| {
+        let inner = &text[1..=text[1..].find(|c: char| !c.is_ascii_digit() && c != ',')?];
+        let is_count = inner.starts_with(|c: char| c.is_ascii_digit());
+        (is_count && text[1 + inner.len()..].starts_with('}')).then_some(inner.len() + 2)
+    };
+    let (mut strict, mut rest, mut previous, mut in_class) = (String::new(), pattern, "", false);
+    while let Some(first) = rest.chars().next() {
+        let second = rest.chars().nth(1);
+        let length = match first {
+            '\\' if rest.starts_with("\\p{") || rest.starts_with("\\P{") => {
+                rest.find('}').map_or(2, |end| end + 1)
+            }
+            '\\' => 1 + second.map_or(0, char::len_utf8),
+            '[' if !in_class && rest.starts_with("[^]") => 3,
+            '{' if !in_class => count(rest).unwrap_or(1),
+            _ => first.len_utf8(),
+        };
+        let token;
+        (token, rest) = rest.split_at(length);
+        let needs_no_escape =
+            |c: char| !c.is_ascii_alphanumeric() && !"^$\\.*+?()[]{}|-".contains(c);
+        match token {
+            "[^]" => strict += r"[\s\S]",
+            "[" | "]" if in_class == (token == "]") => {
+                in_class = !in_class;
+                strict += token;
+            }
+            "-" if in_class && (is_set(previous) || is_set(rest)) => strict += r"\-",
+            r"\-" if !in_class => strict += "-",
+            "[" | "]" | "{" | "}" => strict.extend(["\\", token]),
+            _ if first == '\\' && second.is_some_and(needs_no_escape) => strict.extend(second),
+            _ => strict += token,
+        }
+        previous = token;
+    }
+    strict
+}
+
 fn compile<E>(text: &str, options: PatternOptions<E>) -> Option<Validator<Metered>> {
     let options = jsonschema::options_for::<Metered>().with_pattern_options(options);
     options.build(&json!({ "pattern": text })).ok()

@@ -103,6 +103,50 @@ fn only_a_small_check_that_passes_is_quick() {
     assert!(!quick(json!({"enum": options}), json!([4999])));
 }
 
+#[test]
+fn the_forms_of_other_drafts_and_of_javascript_are_checked_in_full() {
+    for (schema, right, wrong) in [
+        (json!({"pattern": r"^[\w-.]+$"}), json!("a-b.c"), json!("a/b")),
+        (json!({"pattern": r"^[+-\d]\_{x}]\-a{2}[^]$"}), json!("-_{x}]-aa\n"), json!(",_{x}]-aa.")),
+        (json!({"minimum": 0, "exclusiveMinimum": true}), json!(1), json!(0)),
+        (json!({"maximum": 0, "exclusiveMaximum": false}), json!(0), json!(1)),
+        (json!({"properties": {"n": {"required": true}}}), json!({"n": 1}), json!({})),
+        (
+            json!({"items": [{"type": "string"}], "additionalItems": false}),
+            json!(["a"]),
+            json!([1]),
+        ),
+        (json!({"type": "string", "description": null, "examples": "a"}), json!("a"), json!(1)),
+        (json!({"type": "string", "$schema": "urn:unknown"}), json!("a"), json!(1)),
+    ] {
+        assert_eq!(check(schema.clone(), right), Ok(()), "{schema}");
+        assert!(check(schema.clone(), wrong).is_err(), "{schema}");
+    }
+}
+
+#[test]
+fn a_format_is_a_note_in_every_draft() {
+    let schema =
+        json!({"$schema": "http://json-schema.org/draft-07/schema#", "format": "date-time"});
+    assert_eq!(check(schema, json!("2025-01-02 03:04")), Ok(()));
+}
+
+#[test]
+fn a_rule_that_cannot_be_checked_is_named_and_the_others_stay() {
+    let lost = json!({"$ref": "#/components/P"});
+    let properties = json!({"p": {"oneOf": [lost, {"type": "file"}]}, "n": {"type": "integer"}});
+    let loose = json!({"properties": properties});
+    assert!(Schema::compile(&Json::of(&loose), &loose).is_err());
+    let Mended { schema, unchecked } = Schema::mended(&loose).unwrap();
+    assert_eq!(unchecked, [r##"$ref "#/components/P""##, r#"type "file""#]);
+    assert_eq!(check(schema.clone(), json!({"p": 1, "n": 1})), Ok(()));
+    assert!(check(schema, json!({"p": 1, "n": "1"})).is_err());
+}
+
+fn checkable(schema: Value) -> Value {
+    Schema::mended(&schema).map_or(schema, |mended| mended.schema)
+}
+
 fn any_value() -> impl Strategy<Value = Value> {
     let leaves = json!([null, true, false, 0, -0.0, 1, 1.0, 2.5, -3, "", "a", "b\n", "é", "true"]);
     let leaf = prop::sample::select(leaves.as_array().unwrap().clone());
@@ -157,5 +201,18 @@ proptest! {
             prop_assert_eq!(verdict.is_ok(), theirs.is_valid(&value), "{}: {:?}", value, verdict);
             prop_assert!(verdict.err().is_none_or(|why| !why.starts_with("they do")), "{}", value);
         }
+    }
+
+    #[test]
+    fn leaving_a_rule_out_refuses_no_more(schema in any_schema(), value in any_value()) {
+        let text = schema.to_string().replace(r#""minimum":1"#, r#""minimum":"one""#);
+        let loose = checkable(serde_json::from_str(&text).unwrap());
+        prop_assert!(check(schema, value.clone()).is_err() || check(loose, value).is_ok());
+    }
+
+    #[test]
+    fn any_pattern_can_be_translated(text in r"[\\\[\]{}^,1wpé-]{0,10}") {
+        let schema = checkable(json!({"pattern": text}));
+        prop_assert!(Schema::compile(&Json::of(&schema), &schema).is_ok());
     }
 }

@@ -6,16 +6,22 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use reqwest::header::HeaderMap;
-use rmcp::model::{ClientConfig, ClientRequest, Implementation, PingRequest, ProtocolVersion};
-use rmcp::service::{ClientInitializeError, RunningService};
+use rmcp::model::{
+    ClientConfig, ClientRequest, Implementation, PingRequest, ProtocolVersion, SubscriptionFilter,
+};
+use rmcp::service::{ClientInitializeError, NotificationContext, RunningService};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{ClientLifecycleMode, ClientServiceExt, RoleClient, ServiceError};
+use rmcp::{ClientHandler, ClientLifecycleMode, ClientServiceExt, Peer, RoleClient, ServiceError};
+use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use url::Url;
 
+use super::integers;
+use super::poster::Poster;
+use crate::tools::configured::answer::Bounds;
 use crate::tools::configured::process::{Pipes, Program, quoting};
 use crate::tools::configured::secrets::Secrets;
 use crate::tools::configured::web;
@@ -24,6 +30,7 @@ use crate::tools::configured::web;
 const EXIT_GRACE: Duration = Duration::from_millis(500);
 /// How long a server may take to show that it is not stuck.
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
+const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(2);
 
 /// Where a server is.
 pub enum Endpoint {
@@ -33,8 +40,43 @@ pub enum Endpoint {
 
 /// Dropping it kills the server's process.
 pub struct Connection {
-    pub service: RunningService<RoleClient, ClientConfig>,
+    pub service: RunningService<RoleClient, Listener>,
     child: Option<Child>,
+}
+
+/// Our side of the connection, which serves no request and passes on one piece of news.
+pub struct Listener {
+    about: ClientConfig,
+    changed: Arc<Notify>,
+}
+
+impl ClientHandler for Listener {
+    fn get_info(&self) -> ClientConfig {
+        self.about.clone()
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.changed.notify_one();
+    }
+}
+
+/// Since revision 2026-07-28, a server tells of changed tools only those who subscribe.
+async fn subscribe(server: Peer<RoleClient>, changed: Arc<Notify>) {
+    let wanted = || SubscriptionFilter::builder().tools_list_changed().build();
+    while !server.is_transport_closed() {
+        match server.listen(wanted()).await {
+            Ok(mut news) => {
+                // Something may have changed while nobody was subscribed.
+                changed.notify_one();
+                while let Ok(Some(_)) = news.next().await {
+                    changed.notify_one();
+                }
+            }
+            Err(ServiceError::McpError(_)) => break,
+            Err(_) => {}
+        }
+        tokio::time::sleep(RESUBSCRIBE_PAUSE).await;
+    }
 }
 
 struct Child {
@@ -44,31 +86,40 @@ struct Child {
 }
 
 impl Endpoint {
-    pub async fn connect(&self, max_bytes: usize) -> Result<Connection, String> {
+    /// `changed` is told whenever the server's tools may have changed.
+    pub async fn connect(
+        &self,
+        bounds: Bounds,
+        changed: &Arc<Notify>,
+    ) -> Result<Connection, String> {
         let newest_first = ClientLifecycleMode::Auto {
             preferred_versions: vec![ProtocolVersion::LATEST],
             legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
         };
-        match self.connect_by(newest_first, max_bytes).await {
+        match self.connect_by(newest_first, bounds, changed).await {
             Ok(connection) => Ok(connection),
             // Some older servers exit on any first message but `initialize`.
-            Err(_) => self.connect_by(ClientLifecycleMode::Initialize, max_bytes).await,
+            Err(_) => self.connect_by(ClientLifecycleMode::Initialize, bounds, changed).await,
         }
     }
 
     async fn connect_by(
         &self,
         lifecycle: ClientLifecycleMode,
-        max_bytes: usize,
+        bounds: Bounds,
+        changed: &Arc<Notify>,
     ) -> Result<Connection, String> {
-        let mut client = ClientConfig::default();
-        client.client_info = Implementation::new("codeward", env!("CARGO_PKG_VERSION"));
+        let mut about = ClientConfig::default();
+        about.client_info = Implementation::new("codeward", env!("CARGO_PKG_VERSION"));
         if matches!(lifecycle, ClientLifecycleMode::Initialize) {
-            client.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
+            about.protocol_version = ProtocolVersion::LATEST_WITH_INITIALIZE;
         }
+        let (client, max_bytes) =
+            (Listener { about, changed: changed.clone() }, bounds.output_bytes);
         let (service, child) = match self {
             Self::Stdio(program) => {
                 let (child, stdout, stdin) = Child::spawn(program.clone())?;
+                let stdout = integers::marking(stdout, max_bytes);
                 let transport =
                     AsyncRwTransport::new(stdout, stdin).with_max_line_length(max_bytes);
                 (client.serve_with_lifecycle(transport, lifecycle).await, Some(child))
@@ -76,16 +127,27 @@ impl Endpoint {
             Self::Http { url, headers, .. } => {
                 let http = web::client_for(url).default_headers(headers.clone());
                 let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-                    .max_concurrent_requests(256)
-                    .max_sse_event_size(max_bytes)
-                    .max_json_response_size(max_bytes);
+                    .max_concurrent_requests(256);
                 let http = http.build().map_err(web::explain)?;
-                let transport = StreamableHttpClientTransport::with_client(http, settings);
+                let poster = Poster { client: http, bounds, changed: changed.clone() };
+                let transport = StreamableHttpClientTransport::with_client(poster, settings);
                 (client.serve_with_lifecycle(transport, lifecycle).await, None)
             }
         };
         match service {
-            Ok(service) => Ok(Connection { service, child }),
+            Ok(service) => {
+                if let Some(server) = service.peer_info()
+                    && !server.protocol_version.has_initialize()
+                    && server
+                        .capabilities
+                        .tools
+                        .as_ref()
+                        .is_some_and(|it| it.list_changed == Some(true))
+                {
+                    tokio::spawn(subscribe(service.peer().clone(), changed.clone()));
+                }
+                Ok(Connection { service, child })
+            }
             Err(error) => Err(match (Child::ending(&child).await, error) {
                 (Some(ending), _) => ending,
                 (None, ClientInitializeError::TransportError { error, .. }) => {

@@ -4,8 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rmcp::ServiceError;
-use rmcp::model::{CallToolRequestParams, CallToolResult, Tool};
-use tokio::sync::Mutex;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResult, ClientRequest, ListToolsRequest, PaginatedRequestParams,
+};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, Notify};
 
 use super::connection::{Connection, Endpoint};
 use super::thread::Thread;
@@ -14,22 +17,26 @@ use crate::tools::configured::answer::Bounds;
 use crate::tools::configured::web;
 use crate::tools::timeout::within;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+pub const FIRST_PAUSE: Duration = Duration::from_millis(100);
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_TOOLS: usize = 5000;
 
 pub struct Server {
-    name: String,
+    pub name: String,
     pub endpoint: Endpoint,
+    /// Told whenever the server's tools may have changed.
+    pub changed: Arc<Notify>,
     bounds: Bounds,
     start: Bounds,
     state: Arc<Mutex<State>>,
-    thread: Thread,
+    pub thread: Thread,
 }
 
 #[derive(Default)]
 struct State {
     connection: Option<Arc<Connection>>,
     failure: Option<FailedStart>,
+    was_connected: bool,
 }
 
 struct FailedStart {
@@ -46,18 +53,40 @@ impl Server {
         start: Bounds,
     ) -> std::io::Result<Self> {
         let thread = Thread::start()?;
-        Ok(Self { name: name.into(), endpoint, bounds, start, state: Arc::default(), thread })
+        let (changed, state) = Default::default();
+        Ok(Self { name: name.into(), endpoint, changed, bounds, start, state, thread })
     }
 
-    /// Every page of the server's tools.
-    pub async fn list(self: &Arc<Self>) -> Result<Vec<Tool>, String> {
+    /// Every page of the server's tools, as plain JSON: the library's type for a page is lost
+    /// whole if one tool on it is odd.
+    pub async fn list(self: &Arc<Self>) -> Result<Vec<Value>, String> {
         let connection = self.connection().await?;
-        match within(self.start.timeout, async { Ok(connection.service.list_all_tools().await) })
-            .await?
-        {
-            Ok(tools) => Ok(tools),
-            Err(error) => Err(self.explain(error, &connection).await),
+        let listing = async {
+            let (mut tools, mut asked) = (Vec::new(), PaginatedRequestParams::default());
+            while tools.len() <= MAX_TOOLS {
+                let request = ListToolsRequest::with_param(asked.clone());
+                let sent =
+                    connection.service.send_request(ClientRequest::ListToolsRequest(request));
+                let page = match sent.await {
+                    Ok(page) => json!(page),
+                    Err(error) => return Err(self.explain(error, &connection).await),
+                };
+                let listed = page["tools"].as_array();
+                tools.extend_from_slice(listed.ok_or_else(|| self.blame("sent no list of tools"))?);
+                asked.cursor =
+                    page["nextCursor"].as_str().filter(|it| !it.is_empty()).map(Into::into);
+                if asked.cursor.is_none() && tools.len() <= MAX_TOOLS {
+                    return Ok(tools);
+                }
+            }
+            Err(self.blame(&format!("has more than {MAX_TOOLS} tools")))
+        };
+        let listed = within(self.start.timeout, listing).await;
+        if listed.is_err() && matches!(self.endpoint, Endpoint::Http { .. }) {
+            // The server may have lost the session, so the next attempt begins another.
+            self.state.lock().await.connection.take_if(|open| Arc::ptr_eq(open, &connection));
         }
+        listed
     }
 
     /// A call that fails is never sent again: the server may have acted on it.
@@ -107,8 +136,13 @@ impl Server {
             tracing::warn!(server = self.name, "an MCP server went away; connecting again");
         }
         let last_failure = state.failure.take();
-        match within(self.start.timeout, self.endpoint.connect(self.bounds.output_bytes)).await {
-            Ok(connection) => Ok(state.connection.insert(Arc::new(connection)).clone()),
+        match within(self.start.timeout, self.endpoint.connect(self.bounds, &self.changed)).await {
+            Ok(connection) => {
+                if std::mem::replace(&mut state.was_connected, true) {
+                    self.changed.notify_one();
+                }
+                Ok(state.connection.insert(Arc::new(connection)).clone())
+            }
             Err(cause) => {
                 let message = self.blame(&format!("cannot be reached: {cause}"));
                 let pause = last_failure.map_or(FIRST_PAUSE, |l| LONGEST_PAUSE.min(l.pause * 2));

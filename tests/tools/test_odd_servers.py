@@ -1,0 +1,123 @@
+"""MCP servers as they are found: loose schemas, awkward names, and answers in any form."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from tool_support import argv, error_of, value_of
+
+IMAGE = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
+
+
+def tool(name, properties=None, **more):
+    schema = {"type": "object", "properties": properties or {}}
+    return {"name": name, "inputSchema": schema, **more}
+
+
+def text(value):
+    return {"type": "text", "text": value}
+
+
+class Script:
+    def __init__(self, path):
+        self.path = path
+
+    def write(self, *tools):
+        self.path.with_suffix(".new").write_text(json.dumps(tools))
+        self.path.with_suffix(".new").replace(self.path)
+
+    def table(self, extra=""):
+        command = argv(sys.executable, Path(__file__).with_name("scripted_server.py"), self.path)
+        return f"[tools.mcp.{self.path.stem}]\n{command}{extra}\n"
+
+
+@pytest.fixture
+def script(tmp_path):
+    return Script(tmp_path / "odd.json")
+
+
+@pytest.mark.parametrize(
+    ("schema", "right", "wrong"),
+    [
+        ({"type": "string", "pattern": r"^[\w-.]+$"}, "a-b.c", "a/b"),
+        ({"type": "string", "pattern": "(?<"}, "a", 1),
+        ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 1, 0),
+        ({"type": "number", "required": True}, 1, "1"),
+        ({"type": "array", "items": [{"type": "string"}, {"type": "integer"}]}, ["a", 1], [1, 1]),
+        ({"type": "object", "$ref": "#/components/schemas/P"}, {"a": 1}, 1),
+        ({"type": "string", "description": None}, "a", 1),
+    ],
+)
+def test_a_loose_schema_is_checked_as_far_as_it_can_be(serve, script, schema, right, wrong):
+    script.write(tool("fine"), tool("loose", {"x": schema}))
+    runner = serve(script.table())
+    assert value_of(runner, f"await fine(), await loose(x={right!r})") == [{}, {"x": right}]
+    assert "the arguments of loose are not valid" in error_of(runner, f"await loose(x={wrong!r})")
+    [warning] = [line for line in runner.log().splitlines() if "input schema" in line]
+    assert '\\"loose\\"' in warning
+
+
+def test_an_odd_entry_costs_the_others_nothing(serve, script):
+    script.write(
+        {"name": "bare", "description": None},
+        {"name": "numbered", "description": 7, "inputSchema": None, "annotations": []},
+        {"description": "no name"},
+        tool("n" * 300),
+        tool("twice"),
+        tool("twice"),
+    )
+    runner = serve(script.table())
+    assert value_of(runner, "await bare(a=1), await numbered(), await twice()") == [
+        {"a": 1},
+        {},
+        {},
+    ]
+
+
+def test_a_tool_replaces_no_name_that_the_code_has(serve, script):
+    names = ["open", "type", "list", "call_tool", "asyncio", "ToolError"]
+    script.write(*(tool(name, {"type": {"type": "string"}}) for name in names))
+    runner = serve(script.table())
+    assert value_of(runner, "open('n.txt', 'w').close()\ntype(list('a')).__name__") == "list"
+    for name in names:
+        assert value_of(runner, f"await call_tool({name!r}, type='a')") == {"type": "a"}
+    assert (
+        'call_tool(name: Literal["open"], /, *, type: ' in runner.request("describe")["description"]
+    )
+
+
+ANSWERS = [
+    ({"content": [text("[10, 20]")]}, [10, 20]),
+    ({"content": [text(' {"issues":\n[{"n": 1}]}\n')]}, {"issues": [{"n": 1}]}),
+    ({"content": [text("[1]"), text("[1] and more")]}, [[1], "[1] and more"]),
+    ({"content": [text("007"), text("7"), text("true")]}, ["007", "7", "true"]),
+    ({"content": [text('{"a": 1, "a": 2}')]}, '{"a": 1, "a": 2}'),
+    ({"content": [text(f"[{2**100 + 1}]")]}, [2**100 + 1]),
+    (
+        {"content": [], "structuredContent": {"n": 2**100 + 1, "x": 1e30}},
+        {"n": 2**100 + 1, "x": 1e30},
+    ),
+    (
+        {"content": [text("ok"), IMAGE], "structuredContent": {"w": 4}},
+        {"w": 4, "_attachments": [IMAGE]},
+    ),
+    ({"content": [IMAGE], "structuredContent": {"all": [IMAGE]}}, {"all": [IMAGE]}),
+]
+
+
+def test_an_answer_arrives_as_the_value_that_it_holds(serve, script):
+    script.write(*(tool(f"t{n}", reply=reply) for n, (reply, _) in enumerate(ANSWERS)))
+    runner = serve(script.table())
+    for n, (_, expected) in enumerate(ANSWERS):
+        assert value_of(runner, f"repr(await t{n}())") == repr(expected)
+
+
+def test_an_answer_that_is_declared_as_text_stays_text(serve, script):
+    output = {
+        "type": "object",
+        "properties": {"result": {"type": "string"}},
+        "required": ["result"],
+    }
+    script.write(tool("read", outputSchema=output, reply={"content": [text("[1]")]}))
+    assert value_of(serve(script.table()), "await read()") == "[1]"
