@@ -59,6 +59,7 @@ class Options(TypedDict, total=False):
     limits: Limits
     mounts: Sequence[Mount | Mapping[str, Any]]
     policies: Mapping[str, Mapping[str, Any]]
+    profiles: Mapping[str, Mapping[str, Any]]
     audit: Mapping[str, Any]
     configured_tools: Mapping[str, Mapping[str, Any]]
     """The `[tools]` table."""

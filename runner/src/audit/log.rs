@@ -3,19 +3,17 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context as _, Result};
 
 use super::file::LogFile;
-use super::mask::Mask;
 use crate::config::Config;
 
 pub(super) struct Log {
     path: PathBuf,
     file: Mutex<LogFile>,
     pub run_bytes: usize,
-    pub mask: Arc<Mask>,
     /// The bytes that the records of runs under way are expected to take.
     pub promised: AtomicU64,
     failing: AtomicBool,
@@ -29,7 +27,6 @@ impl Log {
             path: path.into(),
             file: Mutex::new(file),
             run_bytes: config.audit.run_bytes,
-            mask: Arc::new(Mask::new(config)),
             promised: AtomicU64::new(0),
             failing: AtomicBool::new(false),
         })

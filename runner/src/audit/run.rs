@@ -8,9 +8,10 @@ use std::time::{Instant, SystemTime};
 use anyhow::{Context as _, Result};
 
 use super::log::Log;
-use super::mask::Masker;
+use super::mask::{Mask, Masker};
 use super::record::*;
 use crate::analysis::{MAX_SOURCE_BYTES, Program};
+use crate::config::Config;
 use crate::json::{Json, escaped_len, prefix_within};
 use crate::outcome::{Outcome, Status};
 use crate::policy::{Call, Context, PolicySet, Ruling};
@@ -27,6 +28,8 @@ const NAME_BYTES: usize = 128;
 
 /// What is known of a run before any policy sees it.
 pub struct Start<'a> {
+    /// Its profile's, which says what to keep out.
+    pub config: &'a Config,
     /// As it was sent.
     pub code: &'a str,
     /// `None` if it did not parse.
@@ -195,7 +198,7 @@ impl Open {
             policies: start.policies.policies().map(PolicyRecord::from).collect(),
             ..RunRecord::default()
         };
-        let masker = Masker::new(log.mask.clone(), start.program)
+        let masker = Masker::new(Mask::new(start.config).into(), start.program)
             .with_tools(&start.context.tools, start.code);
         log.promised.fetch_add(promised, Relaxed);
         Ok(Self {

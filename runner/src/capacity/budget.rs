@@ -27,7 +27,6 @@ struct Account {
     freed: Notify,
 }
 
-#[derive(Default)]
 struct State {
     bytes: Shares,
     is_overdrawn: bool,
@@ -51,7 +50,8 @@ pub struct Held<T> {
 
 impl Budget {
     pub fn new(total: usize) -> Self {
-        Self(Arc::new(Account { total, state: Mutex::default(), freed: Notify::new() }))
+        let state = State { bytes: Shares::new(|caps| caps.bytes), is_overdrawn: false };
+        Self(Arc::new(Account { total, state: state.into(), freed: Notify::new() }))
     }
 
     /// An empty hold.

@@ -6,4 +6,4 @@ mod shares;
 
 pub use budget::{Budget, Held, Hold};
 pub use scheduler::{Full, Place, Scheduler};
-pub use shares::{Claimant, Shares};
+pub use shares::{Caps, Claimant, Shares};

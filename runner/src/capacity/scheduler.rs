@@ -47,8 +47,8 @@ impl Scheduler {
         Self(Arc::new(Mutex::new(State {
             most_places: concurrent + queued,
             most_turns: concurrent,
-            places: Shares::default(),
-            turns: Shares::default(),
+            places: Shares::new(|caps| caps.places),
+            turns: Shares::new(|caps| caps.turns),
             waiting: FxHashMap::default(),
             arrivals: 0,
             is_open: true,

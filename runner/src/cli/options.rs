@@ -11,6 +11,9 @@ pub struct Options {
     /// The configuration file; never looked for in the working directory [env: CODEWARD_CONFIG]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Use this profile of the configuration, in place of its top level
+    #[arg(long, global = true, value_name = "NAME")]
+    profile: Option<String>,
     /// The interpreter [default: python3 on PATH]
     #[arg(long, global = true, value_name = "PATH")]
     python: Option<PathBuf>,
@@ -30,6 +33,9 @@ impl Options {
             Some(file) => Config::load(&file)?,
             None => Config::default(),
         };
+        if let Some(name) = &self.profile {
+            config = config.with_profile(name)?;
+        }
         config.python = self.python.clone().or(config.python);
         config.env.set.extend(self.env.iter().cloned());
         config.mounts.extend(self.mount.iter().cloned());

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result};
 
+use super::profile::ProfileKeys;
 use super::{Config, Document};
 
 impl Config {
@@ -18,28 +19,41 @@ impl Config {
         let document = Document::read(path)?;
         let file = absolute(path)?;
         match file.parent() {
-            Some(folder) if !is_stream(&file) => {
-                let config = Self::parse(&document, folder)?;
-                Ok(Self { file: Some(file), text: document.text, ..config })
-            }
-            _ => Self::parse(&document, &absolute(".").context("no working directory")?),
+            Some(folder) if !is_stream(&file) => Self::parse(&document, Some(&file), folder),
+            _ => Self::parse(&document, None, &absolute(".").context("no working directory")?),
         }
     }
 
     /// What the file alone said, without flags or an embedding program's changes.
     pub(crate) fn as_written(&self) -> Self {
-        let parse =
-            |file: &PathBuf| Self::parse(&Document::new(file, &self.text), file.parent()?).ok();
+        let parse = |file: &PathBuf| {
+            let written = Self::parse(&Document::new(file, &self.text), Some(file), file.parent()?);
+            match &self.profile {
+                Some(name) => written.ok()?.with_profile(name).ok(),
+                None => written.ok(),
+            }
+        };
         let written = self.file.as_ref().and_then(parse).unwrap_or_default();
         Self { file: self.file.clone(), text: self.text.clone(), ..written }
     }
 
-    fn parse(document: &Document, folder: &Path) -> Result<Self> {
+    fn parse(document: &Document, file: Option<&Path>, folder: &Path) -> Result<Self> {
         let mut config: Self = document.parse()?;
-        config.forget_empty_values();
-        config.anchor_paths(folder);
+        if !config.profiles.is_empty() {
+            document.parse::<ProfileKeys>()?;
+        }
+        if let Some(file) = file {
+            (config.file, config.text) = (Some(file.into()), document.text.clone());
+        }
+        config.settle_paths(folder);
         config.validate().map_err(|invalid| document.blame(&invalid))?;
         Ok(config)
+    }
+
+    /// Makes paths absolute, and an empty one absent.
+    pub(super) fn settle_paths(&mut self, folder: &Path) {
+        self.forget_empty_values();
+        self.anchor_paths(folder);
     }
 
     fn forget_empty_values(&mut self) {

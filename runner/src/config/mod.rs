@@ -3,6 +3,7 @@
 mod document;
 mod http;
 mod load;
+mod profile;
 mod secret;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,12 @@ pub struct Config {
     /// That file's text, against which a reload judges later versions.
     #[serde(skip)]
     pub text: String,
+    /// The profile that has been [laid over](Self::with_profile) it.
+    #[serde(skip)]
+    pub profile: Option<String>,
+    /// That profile's patterns for the configured tools that runs get.
+    #[serde(skip)]
+    pub offered_tools: Option<Vec<String>>,
     /// The interpreter; `python3` on `PATH` if absent.
     pub python: Option<PathBuf>,
     /// Modules imported once, ahead of all runs.
@@ -47,6 +54,8 @@ pub struct Config {
     pub mounts: Vec<Mount>,
     /// Changes to the built-in policies, and further ones.
     pub policies: BTreeMap<String, PolicyConfig>,
+    /// By name, keys to lay over these for the runs that ask for it.
+    pub profiles: BTreeMap<String, toml::Table>,
     /// The audit log.
     pub audit: Audit,
     /// Tools that the runner itself provides.

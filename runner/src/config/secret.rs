@@ -8,7 +8,7 @@ impl Config {
     /// Reads a credential from the runner's environment, without surrounding white space.
     pub fn secret(&self, variable: &str) -> Result<String> {
         ensure!(
-            !self.env.pass.iter().any(|passed| passed == variable),
+            !self.all_profiles()?.iter().flat_map(|it| &it.env.pass).any(|name| name == variable),
             "{variable} is a credential, but `env.pass` would show it to the code"
         );
         // The error for a value that is not UTF-8 would quote it.

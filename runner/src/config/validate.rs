@@ -90,6 +90,16 @@ impl Config {
             key.require(printable, "needs a name, without control characters")?;
             policy.validate(&key)?;
         }
+        for name in self.profiles.keys() {
+            let key = Key::new("profiles").name(name);
+            let laid = self.with_profile(name);
+            let laid = laid.map_err(|error| Invalid {
+                key: key.clone(),
+                problem: format!("cannot be used: {error:#}"),
+            })?;
+            laid.validate()
+                .map_err(|inner| Invalid { key: Key([key.0, inner.key.0].concat()), ..inner })?;
+        }
         for (index, field) in self.audit.mask.iter().enumerate() {
             let key = Key::new("audit").name("mask").index(index);
             key.require(!field.is_empty(), "must name a field")?;

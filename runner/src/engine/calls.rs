@@ -13,14 +13,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::approval::question;
 use super::case::Ruled;
-use super::request::{ApprovalRequest, Host};
+use super::profile::Profile;
+use super::profiles::Profiles;
+use super::request::{ApprovalRequest, Host, until};
 use crate::audit::RunLog;
-use crate::config::Limits;
 use crate::json::{self, Json};
 use crate::offload;
 use crate::outcome::{Finding, Outcome, Status, ToolCall};
 use crate::policy::{Call, CallHistory, Decision, Ruling};
-use crate::tools::configured::ConfiguredTools;
+use crate::tools::configured::WITHDRAWN;
 use crate::worker::{Channel, ToWorker};
 
 /// Of the arguments of calls that wait for their turn.
@@ -38,10 +39,11 @@ type Answer = Result<Json, String>;
 #[derive(Clone, Copy)]
 pub struct Authority<'a> {
     pub ruled: &'a Arc<Ruled>,
-    pub limits: &'a Limits,
     pub log: &'a RunLog,
     pub host: &'a dyn Host,
-    pub configured: &'a ConfiguredTools,
+    /// The run's own, and all that are now in force.
+    pub profile: &'a Profile,
+    pub profiles: &'a Profiles,
 }
 
 pub struct Calls<'a> {
@@ -107,7 +109,7 @@ impl<'a> Calls<'a> {
 
     /// Queues a call. The error names a limit that ends the run.
     pub fn receive(&mut self, number: u32, call: Call) -> Result<(), String> {
-        let most = self.authority.limits.tool_calls;
+        let most = self.authority.profile.limits.tool_calls;
         if self.records.len() >= most {
             return Err(format!("the code made more than tool_calls ({most}) calls"));
         }
@@ -148,7 +150,7 @@ impl<'a> Calls<'a> {
 
     /// Whether a call waits and there is room for it. Answers that the worker has not read count.
     pub fn can_start(&self, channel: &Channel) -> bool {
-        let limits = self.authority.limits;
+        let limits = &self.authority.profile.limits;
         !self.waiting.is_empty()
             && self.under_way.len() < limits.tool_calls_in_flight
             && channel.backlog() <= limits.result_bytes
@@ -215,7 +217,7 @@ impl<'a> Calls<'a> {
 
     /// Makes the next call, or refuses it.
     pub fn start(&mut self, channel: &mut Channel, refusal: Option<(Status, String)>) {
-        let Authority { ruled, log, host, configured, .. } = self.authority;
+        let Authority { ruled, log, host, profile, profiles } = self.authority;
         let index = self.next_index();
         let Call { name, arguments } = self.waiting.pop_front().expect("a call was examined");
         let record = &mut self.records[index];
@@ -230,7 +232,13 @@ impl<'a> Calls<'a> {
         let withdrawn = record.withdrawn.insert(CancellationToken::new()).clone();
         let tool = ruled.toolbox.tool(&name);
         let mut answer = match tool.configured {
-            true => super::request::until(withdrawn, configured.call(&name, arguments)),
+            true if !profiles
+                .get(profile.name())
+                .is_ok_and(|now| now.rulebook.config.offers(&name)) =>
+            {
+                std::future::ready(Err(WITHDRAWN.into())).boxed()
+            }
+            true => until(withdrawn, profile.rulebook.configured.call(&name, arguments)),
             false => host.start_tool(&name, arguments, withdrawn),
         };
         self.under_way.push(match tool.timeout {
@@ -251,7 +259,7 @@ impl<'a> Calls<'a> {
 
     /// Hands a call's answer to the code, if that still waits for it.
     pub fn answer(&mut self, channel: &mut Channel, progress: Progress) {
-        let limit = self.authority.limits.result_bytes;
+        let limit = self.authority.profile.limits.result_bytes;
         let (index, answer) = match progress {
             Progress::Ended(index, answer) => {
                 self.sent_bytes -= self.records[index].bytes;

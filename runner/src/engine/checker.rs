@@ -8,7 +8,8 @@ use super::rulebook::Rulebook;
 use crate::config::Config;
 use crate::offload;
 use crate::outcome::{CodeError, Verdict};
-use crate::policy::Judge;
+use crate::policy::{Judge, PolicySet};
+use crate::tools::configured::ConfiguredTools;
 
 /// The policies and the configured tools. It can judge code, and starts no interpreter.
 pub struct Checker(Rulebook);
@@ -17,7 +18,11 @@ impl Checker {
     /// Loads the policies, and starts the configured MCP servers to learn their tools.
     pub async fn start(config: Config) -> Result<Self> {
         config.validate()?;
-        Ok(Self(Rulebook::start(config.into()).await?))
+        let named = config.policies.clone();
+        let loading = tokio::task::spawn_blocking(move || PolicySet::load(&named));
+        let configured = ConfiguredTools::start(&config).await?;
+        let policies = offload::joined(loading.await).await?;
+        Ok(Self(Rulebook::new(config.into(), policies.into(), configured.into())?))
     }
 
     /// Whether the code would be allowed to start.
@@ -40,6 +45,10 @@ impl Checker {
         request: &Request,
         work: fn(Case) -> T,
     ) -> Result<T, RunError> {
+        if request.profile.is_some() && request.profile != self.0.config.profile {
+            let message = "a checker has one profile: start it with `Config::with_profile`";
+            return Err(RunError::Invalid(message.into()));
+        }
         let (rulebook, request) = (self.0.clone(), request.clone());
         offload::run(move || Case::prepare(&rulebook, &request, None).map(work)).await
     }

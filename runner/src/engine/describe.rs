@@ -23,7 +23,7 @@ pub struct Description {
 }
 
 pub fn describe(profile: &Profile, tools: &[ToolSpec]) -> Description {
-    let (pool, Rulebook { config, policies, .. }) = (&profile.pool, &profile.rulebook);
+    let (pool, Rulebook { config, policies, .. }) = (&profile.workers.pool, &profile.rulebook);
     let [major, minor, _] = pool.interpreter().version;
     let mut description = format!(
         "Run a Python {major}.{minor} program. You get back what it printed, the value of its last \

@@ -12,11 +12,11 @@ use super::ending::excess;
 use super::profile::Profile;
 use super::request::{NoHost, RunError};
 use super::server::Server;
-use super::sessions::State;
+use super::sessions::{Session, State};
 use super::supervisor::{Job, Supervisor};
 use crate::analysis::{Program, analyse};
 use crate::audit::RunLog;
-use crate::capacity::{Claimant, Held};
+use crate::capacity::Held;
 use crate::outcome::{CodeError, Outcome, Status};
 use crate::policy::{Judge, Ruling};
 use crate::tools::Toolbox;
@@ -34,7 +34,7 @@ pub async fn begin_fresh(
 ) -> Result<Lease, RunError> {
     let attempts = async {
         for _ in 0..WORKER_ATTEMPTS {
-            let taken = Lease::take(&profile.pool, alone, &profile.limits).await;
+            let taken = Lease::take(&profile.workers.pool, alone, &profile.limits).await;
             let mut worker = taken.map_err(RunError::unavailable)?;
             match worker.begin(order).await {
                 Ok(()) => return Ok(worker),
@@ -93,26 +93,25 @@ pub async fn complete(
 /// written and `atexit` handlers run. They can call no tool. `None` if it had run nothing.
 pub async fn end_session(
     server: &Server,
-    owner: &Claimant,
+    session: &Session,
     state: &mut State,
     output_folder: Option<PathBuf>,
 ) -> Option<Held<Outcome>> {
-    let (mut worker, profile) = (state.worker.take()?, server.profile());
+    let (mut worker, profile) = (state.worker.take()?, &*session.profile);
     let program = Arc::new(analyse("", &[], None).expect("no code is valid code"));
-    let (mut outcome, mut hold) = (Outcome::default(), server.budget.hold(owner));
+    let (mut outcome, mut hold) = (Outcome::default(), server.budget.hold(&session.owner));
     if let Err(error) = begin_kept(&mut worker, &Order::last(&program)).await {
         return Some(Held { value: Outcome { error: Some(error), ..outcome }, hold });
     }
-    let Profile { rulebook, pool, limits } = &*profile;
+    let Profile { rulebook, limits, .. } = profile;
     let ruled = Arc::new(Ruled {
         toolbox: Toolbox::new(&[], &[]).expect("no tools are valid tools").into(),
         judge: Judge { policies: rulebook.policies.clone(), program, context: Arc::default() },
         ruling: Ruling::default(),
     });
-    let (log, configured) = (&RunLog::default(), &rulebook.configured);
+    let (log, profiles) = (&RunLog::default(), &server.profiles);
     let job = Job {
-        authority: Authority { ruled: &ruled, limits, log, host: &NoHost, configured },
-        pool,
+        authority: Authority { ruled: &ruled, log, host: &NoHost, profile, profiles },
         cancel: &CancellationToken::new(),
         timeout: Duration::from_secs_f64(limits.timeout_seconds),
         streaming: false,

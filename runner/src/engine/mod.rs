@@ -10,10 +10,13 @@ mod rulebook;
 mod approval;
 mod case;
 
-mod calls;
 mod checker;
 mod profile;
 mod record;
+
+mod profiles;
+
+mod calls;
 
 mod describe;
 mod sessions;

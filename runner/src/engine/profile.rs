@@ -2,13 +2,76 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
+use tokio_util::task::AbortOnDropHandle;
+
 use super::rulebook::Rulebook;
-use crate::config::Limits;
-use crate::worker::Pool;
+use crate::capacity::{Caps, Claimant};
+use crate::config::{Config, Limits};
+use crate::worker::{Demand, Pool};
 
 #[derive(Clone)]
 pub struct Profile {
     pub rulebook: Rulebook,
-    pub pool: Arc<Pool>,
+    pub workers: Arc<Workers>,
     pub limits: Arc<Limits>,
+}
+
+/// A pool that is kept up for as long as a profile uses it.
+pub struct Workers {
+    pub pool: Arc<Pool>,
+    /// The keys that it depends on, with all others at their defaults.
+    settings: Config,
+    _upkeep: AbortOnDropHandle<()>,
+}
+
+impl Profile {
+    /// `None` at the top level.
+    pub fn name(&self) -> Option<&str> {
+        self.rulebook.config.profile.as_deref()
+    }
+
+    /// A caller, as held to this profile's caps.
+    pub fn claimant(&self, caller: Option<&str>) -> Claimant {
+        let Limits { concurrent_runs, queued_runs, sessions, runner_memory_bytes, .. } =
+            *self.limits;
+        let caps = |name: &str| Caps {
+            name: name.into(),
+            places: concurrent_runs + queued_runs,
+            turns: concurrent_runs,
+            sessions,
+            bytes: runner_memory_bytes,
+        };
+        Claimant::new(caller).capped(self.name().map(caps))
+    }
+}
+
+impl Workers {
+    pub async fn start(config: &Config, demand: Demand) -> Result<Arc<Self>> {
+        let pool = Pool::start(config, demand).await?;
+        let kept = pool.clone();
+        let _upkeep = AbortOnDropHandle::new(tokio::spawn(async move { kept.maintain().await }));
+        Ok(Arc::new(Self { pool, settings: settings(config), _upkeep }))
+    }
+
+    /// Whether `config` would start the same workers.
+    pub fn serves(&self, config: &Config) -> bool {
+        self.settings == settings(config)
+    }
+}
+
+fn settings(config: &Config) -> Config {
+    let Config { python, preload, isolation, working_directory, env, mounts, .. } = config.clone();
+    let Limits { memory_bytes, scratch_bytes, result_bytes, .. } = config.limits;
+    let limits = Limits { memory_bytes, scratch_bytes, result_bytes, ..Limits::default() };
+    Config {
+        python,
+        preload,
+        isolation,
+        working_directory,
+        env,
+        mounts,
+        limits,
+        ..Config::default()
+    }
 }

@@ -35,6 +35,7 @@ impl Record {
         earlier_runs: usize,
     ) -> Result<(), RunError> {
         let begun = log.begin(Start {
+            config: &rulebook.config,
             code: &request.code,
             program: case.judge.as_ref().ok().map(|judge| &judge.program),
             context: &case.context,

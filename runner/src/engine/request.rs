@@ -25,6 +25,8 @@ pub struct Request {
     pub end_session: bool,
     /// Whether the [`Host`] gets output as it comes. The outcome holds it in any case.
     pub stream: bool,
+    /// One of the configuration's profiles. A session's calls have the one that it was opened with.
+    pub profile: Option<String>,
     /// For policies and the audit log.
     pub labels: BTreeMap<String, String>,
     /// Who asks. Only they can use their sessions.

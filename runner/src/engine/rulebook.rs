@@ -8,7 +8,6 @@ use anyhow::Result;
 
 use super::request::{Request, RunError};
 use crate::config::{Access, Config};
-use crate::offload;
 use crate::policy::{Context, MountInfo, PolicySet};
 use crate::tools::configured::ConfiguredTools;
 use crate::tools::{ToolSpec, Toolbox};
@@ -23,29 +22,29 @@ pub struct Rulebook {
     pub config: Arc<Config>,
     pub policies: Arc<PolicySet>,
     pub configured: Arc<ConfiguredTools>,
+    /// The profile's share of those.
+    offered: Arc<[ToolSpec]>,
     /// Most recently used first.
     toolboxes: Arc<Mutex<VecDeque<Arc<Toolbox>>>>,
 }
 
 impl Rulebook {
-    /// Loads the policies, and starts the configured MCP servers to learn their tools.
-    pub async fn start(config: Arc<Config>) -> Result<Self> {
-        let named = config.policies.clone();
-        let loading = tokio::task::spawn_blocking(move || PolicySet::load(&named));
-        let configured = ConfiguredTools::start(&config).await?.into();
-        let policies = offload::joined(loading.await).await?.into();
-        let rulebook = Self { config, policies, configured, toolboxes: Arc::default() };
+    /// Blocks while it compiles the tools' schemas.
+    pub fn new(
+        config: Arc<Config>,
+        policies: Arc<PolicySet>,
+        configured: Arc<ConfiguredTools>,
+    ) -> Result<Self> {
+        let offered = configured.specs().iter().filter(|tool| config.offers(&tool.name));
+        let (offered, toolboxes) = (offered.cloned().collect(), Arc::default());
+        let rulebook = Self { config, policies, configured, offered, toolboxes };
         rulebook.toolbox(&[])?;
         Ok(rulebook)
     }
 
-    pub fn with_policies(&self, policies: Arc<PolicySet>) -> Self {
-        Self { policies, ..self.clone() }
-    }
-
     /// The configured tools and the `given` ones. Blocks while it compiles their schemas.
     pub fn toolbox(&self, given: &[ToolSpec]) -> Result<Arc<Toolbox>, RunError> {
-        let configured = self.configured.specs();
+        let configured = &*self.offered;
         let kept = || self.toolboxes.lock().expect("not poisoned");
         let known = {
             let mut kept = kept();
@@ -81,6 +80,7 @@ impl Rulebook {
             variables: env.set.keys().chain(&env.pass).cloned().collect(),
             labels: request.labels.clone(),
             caller: request.caller.clone(),
+            profile: self.config.profile.clone(),
         })
     }
 }

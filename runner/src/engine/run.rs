@@ -31,6 +31,8 @@ pub struct Run<'a> {
     server: &'a Server,
     request: Arc<Request>,
     who: Claimant,
+    /// As it was at admission, and then when the run got its turn.
+    profile: Arc<Profile>,
     host: &'a dyn Host,
     /// The request's own, or the session's, which the request's also cancels.
     cancel: CancellationToken,
@@ -54,10 +56,9 @@ impl<'a> Run<'a> {
             let message = format!("timeout_seconds must be above 0, not {seconds}");
             return Err(RunError::Invalid(message));
         }
-        let who = Claimant::new(request.caller.as_deref());
+        let (session, profile) = server.find(&request)?;
+        let who = profile.claimant(request.caller.as_deref());
         let (place, hold) = server.admit(&request, &who)?;
-        let session = request.session.as_ref().map(|id| server.sessions.find(id, &who));
-        let session = session.transpose()?;
         // Its calls run one at a time, so more of them would only keep other runs out.
         if session.as_ref().is_some_and(|it| it.calls_waiting() > server.scheduler.free_places()) {
             let message = "busy: this session's calls fill half of the queue; wait for them";
@@ -65,12 +66,24 @@ impl<'a> Run<'a> {
         }
         let cancel = session.as_ref().map_or(request.cancel.clone(), |it| it.closed.child_token());
         let (request, log) = (request.into(), RunLog::default());
-        Ok(Self { server, request, who, host, cancel, place, hold, session, state: None, log })
+        Ok(Self {
+            server,
+            request,
+            who,
+            profile,
+            host,
+            cancel,
+            place,
+            hold,
+            session,
+            state: None,
+            log,
+        })
     }
 
     pub async fn check(mut self) -> Result<Verdict, RunError> {
         self.queue().await?;
-        let profile = self.server.profile();
+        let profile = self.profile.clone();
         let (verdict, _) = self.judge(&profile).await?;
         self.tidy(profile, None);
         Ok(verdict)
@@ -80,7 +93,7 @@ impl<'a> Run<'a> {
         let Self { server, ref request, .. } = self;
         let id = crate::random::id().map_err(|error| RunError::Unavailable(error.to_string()))?;
         self.log = server.audit.receive(&id);
-        let profile = server.profile();
+        let profile = self.profile.clone();
         let mut record = Record::new(self.log.clone(), &profile.rulebook, request, &server.work);
         let (asked_to_cancel, cancel) = (request.cancel.clone(), self.cancel.clone());
         let follow_request = async {
@@ -126,7 +139,7 @@ impl<'a> Run<'a> {
         if asked_to_cancel.run_until_cancelled(self.queue()).await.transpose()?.is_none() {
             return Ok(cancelled(Vec::new()));
         }
-        let (profile, cancel) = (self.server.profile(), self.cancel.clone());
+        let (profile, cancel) = (self.profile.clone(), self.cancel.clone());
         let Some(judged) = cancel.run_until_cancelled(self.judge(&profile)).await else {
             return Ok(cancelled(Vec::new()));
         };
@@ -162,6 +175,7 @@ impl<'a> Run<'a> {
         }
         self.host.caught_up().await;
         self.place.take_turn().await;
+        self.profile = self.server.profiles.get(self.profile.name())?;
         Ok(())
     }
 
@@ -255,11 +269,9 @@ impl<'a> Run<'a> {
             }
             None => own_calls.as_mut(),
         };
-        let Profile { rulebook, pool, limits } = profile;
-        let (log, host, configured) = (&self.log, self.host, &rulebook.configured);
+        let (log, host, profiles) = (&self.log, self.host, &self.server.profiles);
         let job = Job {
-            authority: Authority { ruled, limits, log, host, configured },
-            pool,
+            authority: Authority { ruled, log, host, profile, profiles },
             cancel: &self.cancel,
             timeout,
             streaming: self.request.stream,
@@ -299,7 +311,7 @@ impl<'a> Run<'a> {
         if is_last {
             // The worker is left only if the code never reached it.
             let folder = self.request.output_folder.clone();
-            let ending = execution::end_session(self.server, &self.who, &mut state, folder).await;
+            let ending = execution::end_session(self.server, session, &mut state, folder).await;
             if let Some(Held { value: Outcome { stdout, stderr, files, .. }, hold }) = ending {
                 (outcome.stdout, outcome.stderr, outcome.files) = (stdout, stderr, files);
                 self.hold = hold;
@@ -328,7 +340,7 @@ impl<'a> Run<'a> {
         if self.server.expects_more {
             self.server.work.spawn(async move {
                 profile.rulebook.policies.replenish();
-                profile.pool.refill();
+                profile.workers.pool.refill();
                 drop(spent);
             });
         }

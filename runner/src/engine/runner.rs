@@ -3,28 +3,29 @@
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::describe::{Description, describe};
 use super::execution::end_session;
-use super::profile::Profile;
+use super::profile::Workers;
+use super::profiles::Generation;
 use super::request::{Host, NoHost, Request, RunError};
-use super::rulebook::Rulebook;
 use super::run::Run;
 use super::server::Server;
 use super::sessions::Session;
-use crate::capacity::{Budget, Claimant, Held};
+use crate::capacity::{Budget, Held};
 use crate::config::Config;
 use crate::offload;
 use crate::outcome::{Outcome, Verdict};
 use crate::policy::PolicySet;
+use crate::reload::{Change, PolicySets};
 use crate::telemetry::metrics;
 use crate::tools::ToolSpec;
-use crate::worker::{Confinement, Demand, Interpreter, Pool};
+use crate::worker::{Confinement, Demand, Interpreter};
 
 /// Runs code. Clones share everything; the last one's drop ends all its processes.
 ///
@@ -34,7 +35,9 @@ pub struct Runner(Arc<Inner>);
 
 struct Inner {
     server: Server,
-    pool: Arc<Pool>,
+    /// The top level's, which no swap changes.
+    workers: Arc<Workers>,
+    configuration: watch::Sender<Arc<Config>>,
     hangup: Arc<Notify>,
     background: DropGuard,
     runtime: Handle,
@@ -92,18 +95,29 @@ impl Runner {
 
     /// What to tell a model about the `execute_code` tool. Blocks while it compiles new schemas.
     pub fn describe(&self, tools: Vec<ToolSpec>) -> Result<Description, RunError> {
-        let profile = self.0.server.profile();
-        Ok(describe(&profile, &profile.rulebook.toolbox(&tools)?.specs))
+        self.describe_for(&Request { tools, ..Request::default() })
+    }
+
+    /// As [`Self::describe`], for a run such as `request`, whose code does not matter.
+    pub fn describe_for(&self, request: &Request) -> Result<Description, RunError> {
+        let (_, profile) = self.0.server.find(request)?;
+        Ok(describe(&profile, &profile.rulebook.toolbox(&request.tools)?.specs))
     }
 
     /// A session keeps variables and files from one run to the next. Returns its id.
     pub fn open_session(&self, caller: Option<&str>) -> Result<String, RunError> {
-        let (server, owner) = (&self.0.server, Claimant::new(caller));
+        self.open_session_with(Request { caller: caller.map(Into::into), ..Request::default() })
+    }
+
+    /// As [`Self::open_session`], with the caller and the profile of `request`.
+    pub fn open_session_with(&self, request: Request) -> Result<String, RunError> {
+        let server = &self.0.server;
         if !server.scheduler.is_open() {
             return Err(RunError::draining());
         }
         self.expire_sessions();
-        server.sessions.open(owner, &server.budget)
+        let profile = server.profiles.get(request.profile.as_deref())?;
+        server.sessions.open(request.caller.as_deref(), profile, &server.budget)
     }
 
     /// Closes a session, and cancels its run if one is under way. Otherwise its interpreter exits
@@ -126,20 +140,25 @@ impl Runner {
         id: &str,
         caller: Option<&str>,
     ) -> Result<impl Future<Output = Option<Held<Outcome>>> + use<>, RunError> {
-        Ok(self.close(self.0.server.sessions.find(id, &Claimant::new(caller))?))
+        Ok(self.close(self.0.server.sessions.find(id, caller)?))
     }
 
-    /// The policies that a run would get now.
+    /// The policies that a run without a profile would get now.
     pub fn policies(&self) -> Arc<PolicySet> {
-        self.0.server.profile().rulebook.policies.clone()
+        self.0.server.profiles.current().default.rulebook.policies.clone()
     }
 
-    /// Puts policies in force. Runs under way keep the set that they began with.
+    /// Puts policies in force, at the top level and in each profile that has none of its own.
     pub fn set_policies(&self, set: Arc<PolicySet>) {
         set.replenish();
-        let profile = self.0.server.profile();
-        let rulebook = profile.rulebook.with_policies(set);
-        self.0.server.set_profile(Profile { rulebook, ..Profile::clone(&profile) });
+        let profiles = &self.0.server.profiles;
+        profiles.set(profiles.current().with_policies(&set));
+    }
+
+    /// The configuration as it now stands: its tokens, profiles, policies and tools follow the
+    /// file. A change shows here at once, even if what it names then fails to load.
+    pub fn configuration(&self) -> watch::Receiver<Arc<Config>> {
+        self.0.configuration.subscribe()
     }
 
     /// Reads the policies again in the background, as SIGHUP makes the binary do.
@@ -154,18 +173,19 @@ impl Runner {
 
     /// The CPython that workers run.
     pub fn interpreter(&self) -> &Interpreter {
-        self.0.pool.interpreter()
+        self.0.workers.pool.interpreter()
     }
 
     /// How workers are confined.
     pub fn confinement(&self) -> &Confinement {
-        self.0.pool.confinement()
+        self.0.workers.pool.confinement()
     }
 
     /// Whether a run could be served now. With an audit log, it blocks.
     pub fn ready(&self) -> bool {
         let server = &self.0.server;
-        server.scheduler.is_open() && self.0.pool.is_ready() && server.audit.is_writable()
+        let has_workers = server.profiles.current().all().all(|it| it.workers.pool.is_ready());
+        server.scheduler.is_open() && has_workers && server.audit.is_writable()
     }
 
     /// Refuses new runs, waits for those under way, ends the sessions, and then every process.
@@ -178,8 +198,10 @@ impl Runner {
             .await;
         server.work.wait().await;
         self.0.background.token().cancel();
-        let profile = server.profile();
-        tokio::join!(self.0.pool.stop(), profile.rulebook.configured.shutdown());
+        let current = server.profiles.current();
+        let workers = current.workers();
+        let stopped = join_all(workers.iter().map(|workers| workers.pool.stop()));
+        tokio::join!(stopped, current.default.rulebook.configured.shutdown());
     }
 
     pub(crate) fn budget(&self) -> &Budget {
@@ -190,13 +212,14 @@ impl Runner {
         config.validate()?;
         let config = Arc::new(config);
         // The interpreter starts while the policies load.
-        let (pool, rulebook) =
-            tokio::try_join!(Pool::start(&config, demand), Rulebook::start(config.clone()))?;
-        let profile =
-            Profile { rulebook, pool: pool.clone(), limits: config.limits.clone().into() };
+        let named = config.clone();
+        let loading = tokio::task::spawn_blocking(move || PolicySets::load(&named));
+        let policies = async { offload::joined(loading.await).await };
+        let profiles = Generation::start(&config, policies, demand, None).await?;
         Ok(Self(Arc::new(Inner {
-            server: Server::new(config, profile, demand == Demand::Steady)?,
-            pool,
+            workers: profiles.default.workers.clone(),
+            configuration: watch::Sender::new(config.clone()),
+            server: Server::new(config, profiles, demand == Demand::Steady)?,
             hangup: Arc::default(),
             background: CancellationToken::new().drop_guard(),
             runtime: Handle::current(),
@@ -210,8 +233,8 @@ impl Runner {
         let ending = async move {
             let (server, mut state) = (&inner.server, session.state().await);
             let Held { value: mut outcome, hold } =
-                end_session(server, &session.owner, &mut state, None).await?;
-            let text_chars = server.profile().limits.text_chars;
+                end_session(server, &session, &mut state, None).await?;
+            let text_chars = session.profile.limits.text_chars;
             let bytes = Some(outcome.bytes()).filter(|bytes| *bytes > 0)?;
             let word = move || {
                 outcome.text = outcome.worded(text_chars);
@@ -223,6 +246,28 @@ impl Runner {
         async { offload::joined(ending.await).await }
     }
 
+    /// What the file no longer has is taken away first, so that nothing that is slow or broken in
+    /// the rest of it can delay that.
+    async fn install(self, Change { config, policies, .. }: Change) -> Result<PolicySets> {
+        let (server, config) = (&self.0.server, Arc::new(config));
+        self.0.configuration.send_replace(config.clone());
+        let current = server.profiles.current();
+        let tools = &current.default.rulebook.configured;
+        tools.revoke_removed(&config);
+        server.profiles.set(current.without_removed(&config));
+        for session in server.sessions.all() {
+            if server.profiles.get(session.profile.name()).is_err() {
+                drop(self.close(session));
+            }
+        }
+        let policies = std::future::ready(Ok(policies?.unwrap_or_else(|| current.policies())));
+        let next = Generation::start(&config, policies, Demand::Steady, Some(&current)).await?;
+        let (policies, next_tools) = (next.policies(), next.default.rulebook.configured.clone());
+        server.profiles.set(next);
+        server.work.spawn(tools.retire(&next_tools));
+        Ok(policies)
+    }
+
     fn expire_sessions(&self) {
         self.0.server.sessions.expired().into_iter().for_each(|idle| drop(self.close(idle)));
     }
@@ -230,20 +275,19 @@ impl Runner {
     /// Holds the runner only weakly, so that dropping it ends this too.
     fn upkeep(&self) -> impl Future<Output = ()> + use<> {
         let weak: Weak<Inner> = Arc::downgrade(&self.0);
-        let (pool, guarded) = (self.0.pool.clone(), self.0.pool.clone());
         let (sessions, period) = (weak.clone(), self.0.server.sessions.sweep_period());
         let idle = weak.clone();
         let release = crate::memory::release_when_idle(move || {
             let server = &idle.upgrade()?.server;
             server.work.is_empty().then(|| server.scheduler.arrivals())
         });
-        let reloads = crate::reload::watch(
-            self.config().clone(),
-            self.policies(),
-            move |config| guarded.mounts().protect_configured(config),
-            move |set| weak.upgrade().into_iter().for_each(|it| Self(it).set_policies(set.clone())),
-            self.0.hangup.clone(),
-        );
+        let install = move |change| {
+            let runner = weak.upgrade().map(Self);
+            async move { runner.context("the runner has gone")?.install(change).await }
+        };
+        let policies = self.0.server.profiles.current().policies();
+        let reloads =
+            crate::reload::watch(self.config().clone(), policies, install, self.0.hangup.clone());
         let expiry = async move {
             loop {
                 tokio::time::sleep(period).await;
@@ -251,7 +295,7 @@ impl Runner {
             }
         };
         async move {
-            tokio::join!(reloads, expiry, release, pool.maintain());
+            tokio::join!(reloads, expiry, release);
         }
     }
 }

@@ -1,13 +1,14 @@
 //! What all runs share, whatever their profile.
 
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 
 use anyhow::Result;
 use tokio_util::task::TaskTracker;
 
 use super::profile::Profile;
+use super::profiles::{Generation, Profiles};
 use super::request::{Request, RunError};
-use super::sessions::Sessions;
+use super::sessions::{Session, Sessions};
 use crate::audit::AuditLog;
 use crate::capacity::{Budget, Claimant, Full, Hold, Place, Scheduler};
 use crate::config::{Config, Limits};
@@ -23,11 +24,11 @@ pub struct Server {
     pub work: TaskTracker,
     /// False for a runner that will make one run.
     pub expects_more: bool,
-    profile: RwLock<Arc<Profile>>,
+    pub profiles: Profiles,
 }
 
 impl Server {
-    pub fn new(config: Arc<Config>, profile: Profile, expects_more: bool) -> Result<Self> {
+    pub fn new(config: Arc<Config>, profiles: Generation, expects_more: bool) -> Result<Self> {
         let limits = &config.limits;
         Ok(Self {
             scheduler: Scheduler::new(limits.concurrent_runs, limits.queued_runs),
@@ -36,18 +37,26 @@ impl Server {
             audit: AuditLog::open(&config)?,
             work: TaskTracker::new(),
             expects_more,
-            profile: RwLock::new(profile.into()),
+            profiles: Profiles::new(profiles),
             config,
         })
     }
 
-    /// The profile that a run would get now.
-    pub fn profile(&self) -> Arc<Profile> {
-        self.profile.read().expect("not poisoned").clone()
-    }
-
-    pub fn set_profile(&self, profile: Profile) {
-        *self.profile.write().expect("not poisoned") = profile.into();
+    /// The request's session, if it names one, and the profile that it would get now.
+    pub fn find(
+        &self,
+        request: &Request,
+    ) -> Result<(Option<Arc<Session>>, Arc<Profile>), RunError> {
+        let Some(id) = &request.session else {
+            return Ok((None, self.profiles.get(request.profile.as_deref())?));
+        };
+        let session = self.sessions.find(id, request.caller.as_deref())?;
+        if request.profile.is_some() && request.profile.as_deref() != session.profile.name() {
+            let message = "the session was opened with another profile, which it keeps";
+            return Err(RunError::Invalid(message.into()));
+        }
+        let profile = self.profiles.get(session.profile.name())?;
+        Ok((Some(session), profile))
     }
 
     /// A place in the queue and the memory to wait there, at once or not at all.
@@ -57,7 +66,7 @@ impl Server {
             Full::Closed => RunError::draining(),
             Full::Busy => RunError::Busy(format!(
                 "busy: concurrent_runs ({concurrent_runs}) and queued_runs ({queued_runs}), or \
-                 this caller's share of them, are used up; try again shortly"
+                 the share of this caller or profile, are used up; try again shortly"
             )),
         })?;
         let mut hold = self.budget.hold(who);

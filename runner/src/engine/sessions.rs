@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::approval::Transcript;
+use super::profile::Profile;
 use super::request::RunError;
 use crate::analysis::{History, Program, working_bytes};
 use crate::capacity::{Budget, Claimant, Hold, Shares};
@@ -25,7 +26,6 @@ pub struct Sessions {
     idle: Duration,
 }
 
-#[derive(Default)]
 struct Open {
     by_id: HashMap<String, Arc<Session>>,
     shares: Shares,
@@ -34,6 +34,8 @@ struct Open {
 pub struct Session {
     pub id: String,
     pub owner: Claimant,
+    /// As it was at the opening. Its calls get the current version, but for the worker.
+    pub profile: Arc<Profile>,
     /// Also ends the call under way.
     pub closed: CancellationToken,
     state: Arc<tokio::sync::Mutex<State>>,
@@ -59,15 +61,23 @@ pub struct State {
 impl Sessions {
     pub fn new(limits: &Limits) -> Self {
         let idle = Duration::from_secs_f64(limits.session_idle_seconds);
-        Self { open: Mutex::default(), most: limits.sessions, idle }
+        let open = Open { by_id: HashMap::new(), shares: Shares::new(|caps| caps.sessions) };
+        Self { open: open.into(), most: limits.sessions, idle }
     }
 
-    pub fn open(&self, owner: Claimant, budget: &Budget) -> Result<String, RunError> {
+    pub fn open(
+        &self,
+        caller: Option<&str>,
+        profile: Arc<Profile>,
+        budget: &Budget,
+    ) -> Result<String, RunError> {
+        let owner = profile.claimant(caller);
         let id = crate::random::id().map_err(|error| RunError::Unavailable(error.to_string()))?;
         let mut open = self.lock();
         if !open.shares.admits(&owner, 1, self.most) {
             return Err(RunError::Busy(format!(
-                "busy: all {} sessions (limits.sessions), or this caller's share of them, are open",
+                "busy: all {} sessions (limits.sessions), or the share of this caller or profile, \
+                 are open",
                 self.most
             )));
         }
@@ -85,13 +95,17 @@ impl Sessions {
             hold: budget.hold(&owner),
         };
         let (closed, state) = (CancellationToken::new(), Arc::new(state.into()));
-        open.by_id.insert(id.clone(), Arc::new(Session { id: id.clone(), owner, closed, state }));
+        open.by_id.insert(
+            id.clone(),
+            Arc::new(Session { id: id.clone(), owner, profile, closed, state }),
+        );
         Ok(id)
     }
 
     /// Another caller's session looks like one that does not exist.
-    pub fn find(&self, id: &str, caller: &Claimant) -> Result<Arc<Session>, RunError> {
-        let found = self.lock().by_id.get(id).filter(|found| found.owner == *caller).cloned();
+    pub fn find(&self, id: &str, caller: Option<&str>) -> Result<Arc<Session>, RunError> {
+        let found =
+            self.lock().by_id.get(id).filter(|found| found.owner.caller() == caller).cloned();
         found.filter(|session| !self.has_expired(session)).ok_or_else(|| self.unknown(id))
     }
 
@@ -128,18 +142,19 @@ impl Sessions {
 
     /// How often to look for those.
     pub fn sweep_period(&self) -> Duration {
-        (self.idle / 4).max(Duration::from_millis(50))
+        (self.idle / 4).clamp(Duration::from_millis(50), Duration::from_secs(5))
     }
 
     fn has_expired(&self, session: &Session) -> bool {
-        session.state.try_lock().is_ok_and(|state| state.last_used.elapsed() >= self.idle)
+        let idle = Duration::from_secs_f64(session.profile.limits.session_idle_seconds);
+        session.state.try_lock().is_ok_and(|state| state.last_used.elapsed() >= idle)
     }
 
     fn unknown(&self, id: &str) -> RunError {
         let id: String = id.chars().take(64).collect();
         RunError::UnknownSession(format!(
             "unknown or expired session {id:?}: a session ends when it is closed, when a call \
-             loses its state, or after {} seconds unused; open a new one",
+             loses its state, or after session_idle_seconds ({}) unused; open a new one",
             self.idle.as_secs_f64()
         ))
     }

@@ -18,7 +18,7 @@ use crate::capacity::{Hold, Place};
 use crate::json::Json;
 use crate::outcome::{CodeError, Outcome, Status};
 use crate::policy::{Call, CallHistory, Ruling};
-use crate::worker::{FromWorker, Lease, Pool, ToWorker, Violation, Worker};
+use crate::worker::{FromWorker, Lease, ToWorker, Violation, Worker};
 
 /// Most runs end before this, and so need nobody to watch their pipes.
 const FIRST_LOOK: Duration = Duration::from_millis(1);
@@ -35,7 +35,6 @@ const MAX_SERVICES: usize = 1024;
 /// What a run has been granted, and is held to.
 pub struct Job<'a> {
     pub authority: Authority<'a>,
-    pub pool: &'a Pool,
     pub cancel: &'a CancellationToken,
     pub timeout: Duration,
     pub streaming: bool,
@@ -66,7 +65,7 @@ pub struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     pub fn new(mut job: Job<'a>, worker: &'a mut Lease) -> Self {
-        let Authority { limits, host, .. } = job.authority;
+        let (limits, host) = (&job.authority.profile.limits, job.authority.host);
         Self {
             worker,
             calls: Calls::new(job.authority, job.history.take()),
@@ -157,7 +156,7 @@ impl<'a> Supervisor<'a> {
                         return End::late(self.job.timeout, has_room);
                     }
                     if !looked {
-                        self.job.pool.refill();
+                        self.job.authority.profile.workers.pool.refill();
                     } else if measuring.is_none() {
                         measuring = Some(self.worker.overuse().boxed());
                     }

@@ -21,6 +21,9 @@ pub struct Context {
     pub labels: BTreeMap<String, String>,
     /// The name of the token that the run came with.
     pub caller: Option<String>,
+    /// The run's profile, unless it has the top level.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
 }
 
 /// A mount, as the code sees it.

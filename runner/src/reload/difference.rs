@@ -4,27 +4,47 @@ use std::collections::BTreeMap;
 
 use crate::config::{Config, PolicyConfig};
 
-/// The policies of `file`, with the changes that an embedding program made to get from `written` to
-/// `started`. A policy that it added or removed stays so. Of one that it altered, the keys and
-/// settings that it set stay, and the rest follows the file.
-pub fn with_overrides(
-    written: &Config,
-    started: &Config,
-    file: &Config,
-) -> BTreeMap<String, PolicyConfig> {
-    let mut policies = file.policies.clone();
-    policies.retain(|name, _| {
-        started.policies.contains_key(name) || !written.policies.contains_key(name)
-    });
-    for (name, ours) in &started.policies {
-        let merged = match (written.policies.get(name), policies.get(name)) {
+/// `started`, with the keys that can be swapped taken from `file`. What flags or an embedding
+/// program did to get from `written` to `started` stays: an entry that they added or removed, and of
+/// a policy that they altered, the keys and settings that they set.
+pub fn following(written: &Config, started: &Config, file: &Config) -> Config {
+    macro_rules! follow {
+        ($next:ident, $($key:ident).+, $merge:expr) => {
+            $next.$($key).+ = entries(&written.$($key).+, &started.$($key).+, &file.$($key).+, $merge)
+        };
+    }
+    let (text, offered_tools) = (file.text.clone(), file.offered_tools.clone());
+    let mut next = Config { text, offered_tools, ..started.clone() };
+    follow!(next, policies, merged);
+    follow!(next, profiles, ours);
+    follow!(next, tools.command, ours);
+    follow!(next, tools.mcp, ours);
+    follow!(next, tools.http, ours);
+    follow!(next, http.tokens, ours);
+    next
+}
+
+fn entries<T: Clone + PartialEq>(
+    written: &BTreeMap<String, T>,
+    started: &BTreeMap<String, T>,
+    file: &BTreeMap<String, T>,
+    merge: fn(&T, &T, &T) -> T,
+) -> BTreeMap<String, T> {
+    let mut entries = file.clone();
+    entries.retain(|name, _| started.contains_key(name) || !written.contains_key(name));
+    for (name, ours) in started {
+        let merged = match (written.get(name), entries.get(name)) {
             (Some(base), _) if base == ours => continue,
-            (Some(base), Some(new)) => merged(base, ours, new),
+            (Some(base), Some(new)) => merge(base, ours, new),
             _ => ours.clone(),
         };
-        policies.insert(name.clone(), merged);
+        entries.insert(name.clone(), merged);
     }
-    policies
+    entries
+}
+
+fn ours<T: Clone>(_base: &T, ours: &T, _new: &T) -> T {
+    ours.clone()
 }
 
 fn merged(base: &PolicyConfig, ours: &PolicyConfig, new: &PolicyConfig) -> PolicyConfig {
@@ -45,10 +65,10 @@ fn merged(base: &PolicyConfig, ours: &PolicyConfig, new: &PolicyConfig) -> Polic
 
 /// The keys that differ and that only take effect at start-up, such as `limits.timeout_seconds`.
 pub fn needing_restart(started: &Config, new: &Config) -> Vec<String> {
-    let tree = |config| serde_json::to_value(config).unwrap_or_default();
-    let (old, new) = (tree(started), tree(new));
+    let tree = |config: &Config| serde_json::to_value(config).unwrap_or_default();
+    let (old, new) = (tree(&following(started, started, new)), tree(new));
     let mut keys = Vec::new();
-    for key in differing(&old, &new).into_iter().filter(|key| *key != "policies") {
+    for key in differing(&old, &new) {
         match differing(&old[key], &new[key]) {
             inner if inner.is_empty() => keys.push(key.to_owned()),
             inner => keys.extend(inner.iter().map(|inner| format!("{key}.{inner}"))),

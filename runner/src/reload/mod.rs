@@ -1,66 +1,79 @@
-//! Hot swap: follows the configuration and its components, and installs each good policy set.
+//! Hot swap: follows the configuration and its components, and hands on each finished change.
 
 mod difference;
 mod files;
-mod policies;
+mod sets;
 #[cfg(test)]
 mod tests;
+mod watcher;
 #[cfg(target_os = "linux")]
 mod writers;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::{Result, anyhow};
+use futures_util::FutureExt;
 use tokio::sync::Notify;
 
 use self::files::catching;
-use self::policies::Watcher;
+pub use self::sets::PolicySets;
+pub use self::watcher::Change;
+use self::watcher::Watcher;
 use crate::config::Config;
-use crate::policy::PolicySet;
 use crate::telemetry::metrics;
 
 const POLL: Duration = Duration::from_millis(100);
 
-/// Calls `install` with each new set, until dropped. `hangup` asks for a reload in any case.
+/// Calls `install` with each change, until dropped. `hangup` asks for a reload in any case.
 ///
-/// A set that `admit` refuses, or whose loading fails or panics, is reported and not installed. All
-/// reading and compiling happens on the blocking pool.
-pub async fn watch(
+/// A failure or a panic is reported, and the watch goes on. All reading and compiling happens on
+/// the blocking pool.
+pub async fn watch<F: Future<Output = Result<PolicySets>>>(
     config: Config,
-    current: Arc<PolicySet>,
-    admit: impl Fn(&Config) -> anyhow::Result<()> + Send + 'static,
-    install: impl Fn(Arc<PolicySet>) + Send + Sync + 'static,
+    current: PolicySets,
+    install: impl Fn(Change) -> F,
     hangup: Arc<Notify>,
 ) {
-    let mut watcher = Watcher::new(config, &current, Box::new(admit));
+    let mut watcher = Watcher::new(config, &current);
     drop(current);
     loop {
         let forced = tokio::select! {
             () = hangup.notified() => true,
             () = tokio::time::sleep(POLL), if watcher.needs_polling() => false,
         };
-        let poll = move || {
-            let attempt = catching(|| watcher.poll(Instant::now(), forced).transpose());
-            (attempt.transpose(), watcher)
-        };
-        // This fails only when the runtime is shutting down.
-        let Ok((attempt, polled)) = tokio::task::spawn_blocking(poll).await else { return };
-        watcher = polled;
-        match attempt {
-            Some(Ok(set)) => {
-                let names =
-                    set.policies().map(|policy| format!("{}@{:.12}", policy.name, policy.sha256));
-                let policies = names.collect::<Vec<_>>().join(" ");
-                install(Arc::new(set));
-                metrics().reloaded(true);
-                tracing::info!(policies, "reloaded the policies");
+        let poll = move || (catching(|| watcher.poll(Instant::now(), forced).transpose()), watcher);
+        let attempt;
+        (attempt, watcher) = crate::offload::run(poll).await;
+        let installed = match attempt {
+            Ok(None) => continue,
+            Ok(Some(change)) => {
+                let installing = AssertUnwindSafe(install(change)).catch_unwind();
+                installing.await.unwrap_or_else(|_| Err(anyhow!("installing it panicked")))
             }
-            Some(Err(error)) => {
-                metrics().reloaded(false);
+            Err(error) => Err(error),
+        };
+        metrics().reloaded(installed.is_ok());
+        match installed {
+            Ok(sets) => tracing::info!(policies = names(&sets), "reloaded the policies"),
+            Err(error) => {
+                watcher.note_failure();
                 let error = format!("{error:#}");
                 tracing::error!(error, "reload failed; the last good policies stay in force");
             }
-            None => {}
         }
     }
+}
+
+/// Each policy once, with the start of its digest.
+fn names(sets: &PolicySets) -> String {
+    let mut names = Vec::new();
+    for policy in sets.0.values().flat_map(|set| set.policies()) {
+        let name = format!("{}@{:.12}", policy.name, policy.sha256);
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names.join(" ")
 }

@@ -4,12 +4,11 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::POLL;
-use super::difference::{needing_restart, with_overrides};
-use super::files::QUIET;
-use super::policies::Watcher;
+use super::difference::{following, needing_restart};
+use super::files::{Files, QUIET};
+use super::watcher::{Change, Watcher};
+use super::{POLL, PolicySets};
 use crate::config::{Config, PolicyConfig};
-use crate::policy::PolicySet;
 
 const BASE: &str = "[limits]\ntimeout_seconds = 5\n";
 const TEAM: &str = "[policies.team]\ncomponent = 'team.wasm'\n";
@@ -24,21 +23,17 @@ struct Bench {
 
 impl Bench {
     fn new(text: &str) -> Self {
-        Self::embedded(text, |_| {}, |_| Ok(()))
+        Self::embedded(text, |_| {})
     }
 
-    fn embedded(
-        text: &str,
-        alter: fn(&mut Config),
-        admit: fn(&Config) -> anyhow::Result<()>,
-    ) -> Self {
+    fn embedded(text: &str, alter: fn(&mut Config)) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("team.wasm"), COMPONENT).unwrap();
         fs::write(folder.path().join("codeward.toml"), text).unwrap();
         let mut config = Config::load(folder.path().join("codeward.toml")).unwrap();
         alter(&mut config);
-        let set = PolicySet::load(&config.policies).unwrap();
-        Self { folder, watcher: Watcher::new(config, &set, Box::new(admit)), now: Instant::now() }
+        let set = PolicySets::load(&config).unwrap();
+        Self { folder, watcher: Watcher::new(config, &set), now: Instant::now() }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -61,9 +56,14 @@ impl Bench {
     }
 }
 
-fn describe(attempt: anyhow::Result<PolicySet>) -> String {
-    let team = |set: PolicySet| set.policies().find(|p| p.name == "team").map(|p| p.sha256.clone());
-    attempt.map_or_else(|error| format!("{error:#}"), |set| team(set).unwrap_or("none".into()))
+fn describe(attempt: anyhow::Result<Change>) -> String {
+    let team = |sets: PolicySets| {
+        sets.0[&None].policies().find(|p| p.name == "team").map(|p| p.sha256.clone())
+    };
+    match attempt.and_then(|change| change.policies) {
+        Ok(sets) => sets.and_then(team).unwrap_or("none".into()),
+        Err(error) => format!("{error:#}"),
+    }
 }
 
 fn digest(component: &[u8]) -> String {
@@ -133,7 +133,7 @@ fn a_policy_of_an_embedding_program_outlives_an_edit() {
         let component = Some(config.file.as_ref().unwrap().with_file_name("team.wasm"));
         config.policies.insert("team".into(), PolicyConfig { component, ..Default::default() });
     };
-    let mut bench = Bench::embedded(BASE, add, |_| Ok(()));
+    let mut bench = Bench::embedded(BASE, add);
     bench.write("[policies.imports]\nmode = 'monitor'\n[policies.environ]\nmode = 'off'");
     assert_eq!(bench.events(), [digest(COMPONENT)]);
 }
@@ -145,20 +145,16 @@ fn what_a_program_changed_stays_and_the_rest_follows_the_file() {
     let started = parse("added = {}\nplain = {}\nboth.settings = { a = 2, b = 1 }");
     let file = "gone = {}\nadded.mode = 'off'\nboth = { sha256 = 'x', settings = { a = 3, b = 3, c = 3 } }";
     let expected = parse("added = {}\nboth = { sha256 = 'x', settings = { a = 2, b = 3 } }");
-    assert_eq!(with_overrides(&written, &started, &parse(file)), expected.policies);
+    assert_eq!(following(&written, &started, &parse(file)).policies, expected.policies);
 }
 
 #[test]
 fn a_panic_is_reported_once_and_the_next_change_applies() {
-    let admit = |config: &Config| {
-        assert!(!config.text.contains("# boom"), "a bug");
-        Ok(())
-    };
-    let mut bench = Bench::embedded(BASE, |_| {}, admit);
-    bench.write("# boom");
-    assert_eq!(bench.events(), ["panicked: a bug"]);
-    bench.write(TEAM);
-    assert_eq!(bench.events(), [digest(COMPONENT)]);
+    let (start, mut files) = (Instant::now(), Files::new([], Instant::now()));
+    let panicked = files.poll::<()>(start + 2 * QUIET, false, |_, _| panic!("a bug"));
+    assert_eq!(panicked.unwrap().unwrap_err().to_string(), "panicked: a bug");
+    assert!(files.poll(start + 3 * QUIET, false, |_, _| Ok(())).is_none());
+    assert!(files.poll(start + 4 * QUIET, true, |_, _| Ok(())).unwrap().is_ok());
 }
 
 #[cfg(target_os = "linux")]

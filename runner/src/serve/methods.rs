@@ -68,14 +68,15 @@ impl Methods {
                     Ok((verdict, bytes, None))
                 });
             }
-            (Ok(Method::Describe(tools)), _) => {
+            (Ok(Method::Describe(request)), _) => {
                 // Awaited here, so that a client cannot have many of these at work at once.
-                let described = offload::run(move || runner.describe(tools)).await;
+                let described = offload::run(move || runner.describe_for(&request)).await;
                 return self.spawn(id, async { Ok((described?, usize::MAX, None)) });
             }
-            (Ok(Method::OpenSession), _) => {
-                runner.open_session(None).map(|id| json!({"session": id})).map_err(Failure::from)
-            }
+            (Ok(Method::OpenSession(request)), _) => runner
+                .open_session_with(request)
+                .map(|id| json!({"session": id}))
+                .map_err(Failure::from),
             (Err(failure), _) => Err(failure),
         };
         self.answer(id, answer.map(|result| (result, 0, None))).await;

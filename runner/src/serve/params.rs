@@ -19,8 +19,8 @@ const UNAVAILABLE: i32 = -32003;
 pub enum Method {
     Execute(Request),
     Check(Request),
-    Describe(Vec<ToolSpec>),
-    OpenSession,
+    Describe(Request),
+    OpenSession(Request),
     CloseSession(String),
     Cancel(Json),
 }
@@ -33,6 +33,7 @@ pub struct Failure(pub i32, pub String);
 struct Code {
     code: String,
     tools: Option<Vec<ToolSpec>>,
+    profile: Option<String>,
     session: Option<String>,
     end_session: Option<bool>,
     stream: Option<bool>,
@@ -45,11 +46,15 @@ struct Code {
 #[serde(deny_unknown_fields)]
 struct Describe {
     tools: Option<Vec<ToolSpec>>,
+    profile: Option<String>,
+    session: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Nothing {}
+struct Open {
+    profile: Option<String>,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -71,10 +76,13 @@ impl Method {
         match name {
             "execute" => read(params).map(|code: Code| Self::Execute(code.into())),
             "check" => read(params).map(|code: Code| Self::Check(code.into())),
-            "describe" => {
-                read(params).map(|Describe { tools }| Self::Describe(tools.unwrap_or_default()))
-            }
-            "session.open" => read(params).map(|Nothing {}| Self::OpenSession),
+            "describe" => read(params).map(|Describe { tools, profile, session }| {
+                let tools = tools.unwrap_or_default();
+                Self::Describe(Request { tools, profile, session, ..Request::default() })
+            }),
+            "session.open" => read(params).map(|Open { profile }| {
+                Self::OpenSession(Request { profile, ..Request::default() })
+            }),
             "session.close" => read(params).map(|Close { session }| Self::CloseSession(session)),
             "cancel" => read(params).map(|Cancel { run }| Self::Cancel(run)),
             _ => {
@@ -98,6 +106,7 @@ impl From<Code> for Request {
         Self {
             code: params.code,
             tools: params.tools.unwrap_or_default(),
+            profile: params.profile,
             session: params.session,
             end_session: params.end_session.unwrap_or_default(),
             stream: params.stream.unwrap_or_default(),

@@ -106,6 +106,7 @@ impl Case {
             variables: self.variables.clone(),
             labels: self.labels.clone(),
             caller: self.caller.clone(),
+            profile: None,
         })
     }
 }

@@ -15,29 +15,38 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use futures_util::future::{BoxFuture, join_all, try_join_all};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all, ready, try_join_all};
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::process::{Program, start_folder};
 use super::spec::ToolSpec;
-use crate::config::Config;
+use crate::config::{Config, Tools};
 use crate::json::Json;
+
+/// What a run under way is told of a tool that a swap has taken away.
+pub const WITHDRAWN: &str = "it was removed or changed since this run began, and was not called";
 
 /// Every configured tool, ready to be called.
 #[derive(Default)]
 pub struct ConfiguredTools {
     specs: Vec<ToolSpec>,
-    targets: HashMap<String, Entry>,
-    servers: Vec<Arc<mcp::Server>>,
-    stopping: CancellationToken,
-    calls: TaskTracker,
+    /// Each tool's source, and its place there.
+    by_name: HashMap<String, (Arc<Source>, usize)>,
+    sources: Vec<Arc<Source>>,
 }
 
-struct Entry {
-    /// The table that declares the tool.
+/// One table under `[tools]`. It outlives a swap that leaves the table as it was.
+struct Source {
     key: String,
-    target: Arc<Target>,
+    declared: serde_json::Value,
+    tools: Vec<(ToolSpec, Target)>,
+    server: Option<Arc<mcp::Server>>,
+    /// Closed once it takes no more calls.
+    calls: TaskTracker,
+    stopping: CancellationToken,
 }
 
 enum Target {
@@ -50,43 +59,72 @@ impl ConfiguredTools {
     /// Checks each declaration, and starts the MCP servers to learn their tools.
     pub async fn start(config: &Config) -> Result<Self> {
         config.validate()?;
-        let mut tools = Self::default();
-        for (name, declared) in &config.tools.command {
-            let key = format!("tools.command.{name}");
-            let (spec, command) = command::declare(name, declared, config).context(key.clone())?;
-            tools.add(key, spec, Target::Command(command))?;
-        }
-        for (name, declared) in &config.tools.http {
-            let key = format!("tools.http.{name}");
-            let (spec, fetcher) = http::declare(name, declared, config).context(key.clone())?;
-            tools.add(key, spec, Target::Http(fetcher.into()))?;
-        }
-        let starting = config.tools.mcp.iter().map(|(name, declared)| async move {
-            let key = format!("tools.mcp.{name}");
-            let started = mcp::start(name, declared, config).await.context(key.clone())?;
-            anyhow::Ok((key, started))
-        });
-        for (key, (server, listed)) in try_join_all(starting).await? {
-            tools.servers.push(server);
-            for (spec, tool) in listed {
-                tools.add(key.clone(), spec, Target::Mcp(tool.into()))?;
+        Self::start_after(config, None).await
+    }
+
+    /// As [`Self::start`], but keeps whatever `previous` has that is declared as before.
+    pub async fn start_after(config: &Config, previous: Option<&Self>) -> Result<Self> {
+        let starting = declarations(config).into_iter().map(async |(kind, name, declared)| {
+            let key = format!("tools.{kind}.{name}");
+            let mut known = previous.iter().flat_map(|tools| &tools.sources);
+            let same = |it: &&Arc<Source>| it.key == key && it.declared == declared;
+            if let Some(source) = known.find(same).filter(|it| !it.calls.is_closed()) {
+                return Ok(source.clone());
             }
+            let (tools, server) = start_source(kind, name, config).await.context(key.clone())?;
+            let (calls, stopping) = Default::default();
+            anyhow::Ok(Arc::new(Source { key, declared, tools, server, calls, stopping }))
+        });
+        let mut tools = Self::default();
+        for source in try_join_all(starting).await? {
+            tools.add(source)?;
         }
         Ok(tools)
     }
 
-    fn add(&mut self, key: String, spec: ToolSpec, target: Target) -> Result<()> {
-        if let Some(first) = self.targets.get(&spec.name) {
-            bail!(
-                "the tool name {:?} comes from both {} and {key}: rename one, or give an MCP \
-                 server a `prefix` or an `allow` list",
-                spec.name,
-                first.key
-            );
+    fn add(&mut self, source: Arc<Source>) -> Result<()> {
+        for (place, (spec, _)) in source.tools.iter().enumerate() {
+            if let Some((first, _)) =
+                self.by_name.insert(spec.name.clone(), (source.clone(), place))
+            {
+                bail!(
+                    "the tool name {:?} comes from both {} and {}: rename one, or give an MCP \
+                     server a `prefix` or an `allow` list",
+                    spec.name,
+                    first.key,
+                    source.key
+                );
+            }
+            self.specs.push(spec.clone());
         }
-        self.targets.insert(spec.name.clone(), Entry { key, target: Arc::new(target) });
-        self.specs.push(spec);
+        self.sources.push(source);
         Ok(())
+    }
+
+    /// Takes no more calls for the tools whose tables `config` lacks.
+    pub fn revoke_removed(&self, config: &Config) {
+        let keys = declarations(config).into_iter();
+        let keys: Vec<_> = keys.map(|(kind, name, _)| format!("tools.{kind}.{name}")).collect();
+        self.sources
+            .iter()
+            .filter(|it| !keys.contains(&it.key))
+            .for_each(|it| _ = it.calls.close());
+    }
+
+    /// Takes no more calls for what `next` does not share. The future lets the calls under way
+    /// finish, and then ends the processes.
+    pub fn retire(&self, next: &Self) -> impl Future<Output = ()> + use<> {
+        let is_shared =
+            |source: &Arc<Source>| next.sources.iter().any(|it| Arc::ptr_eq(it, source));
+        let retired =
+            self.sources.iter().filter(|source| !is_shared(source)).cloned().map(|source| {
+                source.calls.close();
+                async move {
+                    source.calls.wait().await;
+                    source.stop().await;
+                }
+            });
+        join_all(retired).map(drop)
     }
 
     /// The files that commands and MCP servers execute: each program, and each argument that
@@ -107,28 +145,69 @@ impl ConfiguredTools {
 
     /// Calls a tool. Dropping the future abandons the call and ends its process.
     pub fn call(&self, name: &str, arguments: Json) -> BoxFuture<'static, Result<Json, String>> {
-        let target = self.targets.get(name).map(|entry| entry.target.clone());
-        let target = target.ok_or_else(|| format!("no tool is named {name:?}"));
-        let stopping = self.stopping.clone();
-        let call = async move {
-            match &*target? {
-                Target::Command(command) => command.call(arguments).await,
-                Target::Mcp(tool) => tool.call(arguments).await,
-                Target::Http(fetcher) => fetcher.call(arguments).await,
-            }
+        let found = self.by_name.get(name).filter(|(source, _)| !source.calls.is_closed());
+        let Some((source, place)) = found.cloned() else {
+            return ready(Err(WITHDRAWN.into())).boxed();
         };
-        Box::pin(self.calls.track_future(async move {
-            let answer = stopping.run_until_cancelled(call).await;
+        let calls = source.calls.clone();
+        Box::pin(calls.track_future(async move {
+            let call = async {
+                match &source.tools[place].1 {
+                    Target::Command(command) => command.call(arguments).await,
+                    Target::Mcp(tool) => tool.call(arguments).await,
+                    Target::Http(fetcher) => fetcher.call(arguments).await,
+                }
+            };
+            let answer = source.stopping.run_until_cancelled(call).await;
             answer.unwrap_or_else(|| Err("the runner is shutting down".into()))
         }))
     }
 
     /// Fails the calls under way, and ends every child process.
     pub async fn shutdown(&self) {
+        join_all(self.sources.iter().map(|source| source.stop())).await;
+    }
+}
+
+impl Source {
+    async fn stop(&self) {
         self.stopping.cancel();
         self.calls.close();
         // A call that nobody polls any more ends its process when it is dropped.
         let _ = tokio::time::timeout(Duration::from_secs(1), self.calls.wait()).await;
-        join_all(self.servers.iter().map(|server| server.stop())).await;
+        if let Some(server) = &self.server {
+            server.stop().await;
+        }
     }
+}
+
+/// Each table under `[tools]`: its kind, its name and its keys.
+fn declarations(config: &Config) -> Vec<(&'static str, &str, serde_json::Value)> {
+    let Tools { command, http, mcp } = &config.tools;
+    let commands = command.iter().map(|(name, it)| ("command", &**name, json!(it)));
+    let fetchers = http.iter().map(|(name, it)| ("http", &**name, json!(it)));
+    let servers = mcp.iter().map(|(name, it)| ("mcp", &**name, json!(it)));
+    commands.chain(fetchers).chain(servers).collect()
+}
+
+async fn start_source(
+    kind: &str,
+    name: &str,
+    config: &Config,
+) -> Result<(Vec<(ToolSpec, Target)>, Option<Arc<mcp::Server>>)> {
+    Ok(match kind {
+        "command" => {
+            let (spec, command) = command::declare(name, &config.tools.command[name], config)?;
+            (vec![(spec, Target::Command(command))], None)
+        }
+        "http" => {
+            let (spec, fetcher) = http::declare(name, &config.tools.http[name], config)?;
+            (vec![(spec, Target::Http(fetcher.into()))], None)
+        }
+        _ => {
+            let (server, listed) = mcp::start(name, &config.tools.mcp[name], config).await?;
+            let tools = listed.into_iter().map(|(spec, tool)| (spec, Target::Mcp(tool.into())));
+            (tools.collect(), Some(server))
+        }
+    })
 }
