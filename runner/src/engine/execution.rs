@@ -39,7 +39,6 @@ pub async fn begin_fresh(
             match worker.begin(order).await {
                 Ok(()) => return Ok(worker),
                 Err(NotBegun::Died) => {}
-                #[allow(unreachable_patterns)]
                 Err(other) => return Err(RunError::Unavailable(other.to_string())),
             }
         }
@@ -56,7 +55,6 @@ pub async fn begin_fresh(
 pub async fn begin_kept(worker: &mut Lease, order: &Order) -> Result<(), CodeError> {
     match worker.begin(order).await {
         Ok(()) | Err(NotBegun::Died) => Ok(()),
-        #[allow(unreachable_patterns)]
         Err(other) => Err(CodeError::new("SessionError", other.to_string())),
     }
 }
@@ -77,9 +75,7 @@ pub async fn complete(
     };
     let afterwards = if survives { afterwards } else { Afterwards::Exit };
     let changes = worker.settle(afterwards).await;
-    if let Some(limit) =
-        changes.exceeded.clone().filter(|_| outcome.status != Status::LimitExceeded)
-    {
+    if let Some(limit) = changes.exceeded.clone() {
         (outcome.status, outcome.error) = (Status::LimitExceeded, Some(excess(limit)));
     }
     // Each file is held once as it is, and once in base64.
@@ -100,9 +96,8 @@ pub async fn end_session(
     let (mut worker, profile) = (state.worker.take()?, &*session.profile);
     let program = Arc::new(analyse("", &[], None).expect("no code is valid code"));
     let (mut outcome, mut hold) = (Outcome::default(), server.budget.hold(&session.owner));
-    if let Err(error) = begin_kept(&mut worker, &Order::last(&program)).await {
-        return Some(Held { value: Outcome { error: Some(error), ..outcome }, hold });
-    }
+    // If it has died, watching it will tell how.
+    let _ = worker.begin_ending(&Order::last(&program)).await;
     let Profile { rulebook, limits, .. } = profile;
     let ruled = Arc::new(Ruled {
         toolbox: Toolbox::new(&[], &[]).expect("no tools are valid tools").into(),

@@ -40,6 +40,8 @@ pub struct Run<'a> {
     hold: Hold,
     session: Option<Arc<Session>>,
     state: Option<OwnedMutexGuard<State>>,
+    /// The session's worker can take no more code, since the host has replaced what it sees.
+    is_outdated: bool,
     log: RunLog,
 }
 
@@ -77,6 +79,7 @@ impl<'a> Run<'a> {
             hold,
             session,
             state: None,
+            is_outdated: false,
             log,
         })
     }
@@ -241,7 +244,13 @@ impl<'a> Run<'a> {
             return Ok(None);
         }
         if let Some(mut worker) = self.state.as_mut().and_then(|state| state.worker.take()) {
-            return Ok(Some(execution::begin_kept(&mut worker, order).await.map(|()| worker)));
+            let Err(refusal) = execution::begin_kept(&mut worker, order).await else {
+                return Ok(Some(Ok(worker)));
+            };
+            // It is left as it was, so that its ending can still write its open files.
+            self.state.as_mut().expect("it came from there").worker = Some(worker);
+            self.is_outdated = true;
+            return Ok(Some(Err(refusal)));
         }
         let alone = self.session.is_none().then_some(&*ruled.judge.program);
         let fresh = execution::begin_fresh(profile, alone, order, self.time_limit(profile));
@@ -298,7 +307,7 @@ impl<'a> Run<'a> {
     /// Closes the session if the call has lost its worker, or was to be its last.
     async fn leave_session(&mut self, outcome: &mut Outcome) {
         let Some(session) = &self.session else { return };
-        let is_last = self.request.end_session;
+        let is_last = self.request.end_session || self.is_outdated;
         if is_last {
             self.server.sessions.close(session);
         }
@@ -308,6 +317,7 @@ impl<'a> Run<'a> {
             None => return,
         };
         state.last_used = Instant::now();
+        let is_lost = self.is_outdated || (!is_last && state.runs > 0 && state.worker.is_none());
         if is_last {
             // The worker is left only if the code never reached it.
             let folder = self.request.output_folder.clone();
@@ -316,7 +326,8 @@ impl<'a> Run<'a> {
                 (outcome.stdout, outcome.stderr, outcome.files) = (stdout, stderr, files);
                 self.hold = hold;
             }
-        } else if state.runs > 0 && state.worker.is_none() {
+        }
+        if is_lost {
             self.server.sessions.close(session);
             outcome.session_lost = true;
             if let Some(error) = &mut outcome.error {
