@@ -45,6 +45,14 @@ def test_an_outcome_has_its_id_in_the_audit_log_and_text_for_a_model(start, tmp_
     assert outcome.id and f'"{outcome.id}"' in (tmp_path / "audit.jsonl").read_text()
 
 
+def test_an_output_folder_takes_files_of_any_size(start, tmp_path, monkeypatch):
+    runner = start(limits={"file_bytes": 10})
+    monkeypatch.chdir(tmp_path)
+    [file] = runner.run("open('big.txt', 'w').write('x' * 99)", output_folder="out").files
+    assert (file.data, file.omitted, file.host) == (None, None, str(tmp_path / "out/big.txt"))
+    assert (tmp_path / "out/big.txt").read_text() == "x" * 99
+
+
 def test_output_arrives_while_the_code_runs(runner):
     chunks, arrived = [], threading.Event()
 
