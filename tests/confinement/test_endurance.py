@@ -63,8 +63,10 @@ def test_with_few_descriptors_runs_wait_and_none_is_blamed(site):
 
     threading.Thread(target=count, daemon=True).start()
     runs = [client.start("execute", code=code.format(out, n)) for n in range(64)]
-    outcomes = [client.wait(run) for run in runs]
-    done.set()
+    try:
+        outcomes = [client.wait(run) for run in runs]
+    finally:
+        done.set()
     assert [outcome.get("error") for outcome in outcomes] == [None] * 64
     assert [[file["data"] for file in outcome["files"]] for outcome in outcomes] == [
         ["eA==", "eA=="]
