@@ -149,6 +149,18 @@ threading.Thread(target=lambda: (threading.main_thread().join(), print('thread')
     assert serve(VALIDATORS_OFF).execute(code)["stdout"] == "thread\nhandler NAME\nfinaliser NAME\n"
 
 
+def test_the_end_is_silent_with_warnings_on_and_a_busy_daemon_thread(serve):
+    code = """
+import threading, time, warnings
+warnings.simplefilter('always')
+def spin():
+    while True: time.sleep(0)
+threading.Thread(target=spin, daemon=True).start()
+await asyncio.gather(echo(value=1))"""
+    outcome = serve().execute(code, tools=[{"name": "echo"}])
+    assert (outcome["status"], outcome["result"], outcome["stderr"]) == ("ok", [1], "")
+
+
 def test_an_end_that_never_comes_is_a_time_out(serve):
     code = "import atexit, time\natexit.register(time.sleep, 99)"
     assert serve(VALIDATORS_OFF).execute(code, timeout_seconds=0.5)["status"] == "timeout"

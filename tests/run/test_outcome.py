@@ -22,6 +22,20 @@ RESULTS = {
     "await asyncio.sleep(0, 6)": 6,
     "\ufeffx = 7\r\nx\r\n": 7,
     "```py\n8\n```": 8,
+    "return 1": 1,
+    "for n in range(9):\n    if n == 2: return n\n7": 2,
+    "if not 1: return 1\n7": 7,
+    "result = 3\nreturn": 3,
+    "try: return 1\nexcept: pass\n2": 1,
+    "return await asyncio.sleep(0, 4)": 4,
+    "async def f(): return 5\nreturn asyncio.run(f())": 5,
+    "from __future__ import annotations\nx: Later = 6\ndef f(): return x\nreturn f()": 6,
+    "from math import *\nx = [x for x in [1.5]]\nreturn floor(x[0]), 'x' in dir()": [1, True],
+    "import collections as c\n{1: 2}.items(), c.deque([3]), c.ChainMap({'a': 4})": [
+        [[1, 2]],
+        [3],
+        {"a": 4},
+    ],
     "-(2 ** 100)": -(2**100),
     "[float('nan'), 1e999, {3, 1}, b'\\xff', 1j]": ["nan", "inf", [1, 3], "b'\\xff'", "1j"],
     "{(1, 2): 3, None: 4, 5: 6}": {"(1, 2)": 3, "null": 4, "5": 6},
@@ -41,6 +55,23 @@ def test_results(serve):
     for code, expected in RESULTS.items():
         outcome = client.execute(code)
         assert (outcome["status"], outcome.get("result", ABSENT)) == ("ok", expected), code
+
+
+def test_a_top_level_return_leaves_blocks_as_a_function_does_and_keeps_variables(serve):
+    client = serve()
+    session = client.request("session.open")["session"]
+    code = """
+class Block:
+    def __enter__(self): pass
+    def __exit__(self, kind, *_): print('left with', kind)
+total = 1
+with Block():
+    try: return total
+    finally: total += 1
+total = 9"""
+    outcome = client.execute(code, session=session)
+    assert (outcome["result"], outcome["stdout"]) == (1, "left with None\n")
+    assert client.execute("total, Block.__qualname__", session=session)["result"] == [2, "Block"]
 
 
 def test_a_deep_or_huge_result_never_fails_the_run(serve, codeward):
@@ -75,7 +106,9 @@ numbers"""
         ("import json\n\njson.loads('{')", "JSONDecodeError", 3, "json.loads('{')"),
         ("await asyncio.sleep(0)\n1 / 0", "ZeroDivisionError", 2, "1 / 0"),
         ("x = 1\ny = (", "SyntaxError", 2, "y = ("),
-        ("print('ran')\nreturn 1", "SyntaxError", 2, "outside function"),
+        ("print('ran')\nclass A:\n    return 1", "SyntaxError", 3, "outside function"),
+        ("print('ran')\nyield\nreturn", "SyntaxError", 2, "outside function"),
+        ("x = 0\n\nif not x:\n    return 1 / x", "ZeroDivisionError", 4, "in <module>"),
         ("print('ran')\n(yield)", "SyntaxError", 2, "outside function"),
         ("raise SystemExit('why')", "SystemExit", 1, "why"),
         ("raise KeyboardInterrupt", "KeyboardInterrupt", 1, "raise"),

@@ -8,12 +8,20 @@ import subprocess
 import pytest
 
 USES = {
-    # `json`, `socket` and `weakref` take longer to import than the interpreter takes to start.
+    # `json`, `signal`, `socket` and `weakref` would each add milliseconds to a cold start.
     "_json": """
 import _json, json
 assert _json.make_scanner(json.JSONDecoder())('[1]', 0) == ([1], 3)
 write = _json.make_encoder(None, str, _json.encode_basestring, None, ':', ',', False, False, False)
 assert ''.join(write({'a': [1]}, 0)) == '{"a":[1]}'""",
+    "_signal": """
+import _signal, signal
+assert _signal.SIGINT == signal.SIGINT and _signal.signal and _signal.pthread_sigmask""",
+    "_collections_abc": """
+import os, sys
+loaded = sys.modules['_collections_abc']
+import collections.abc
+assert loaded.Mapping is collections.abc.Mapping""",
     "_socket": "import _socket, socket\nassert issubclass(socket.socket, _socket.socket)",
     "_weakref": """
 import _weakref, weakref

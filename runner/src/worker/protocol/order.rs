@@ -25,6 +25,8 @@ struct Fields<'a> {
     /// In characters, which is how Python indexes text.
     last_expression: Option<[usize; 2]>,
     assigns_result: bool,
+    /// A `return` stands outside every function.
+    returns: bool,
     needs_event_loop: bool,
     /// Top-level names of the modules that the code imports or uses.
     modules: Vec<&'a str>,
@@ -43,6 +45,7 @@ impl Order {
             source,
             last_expression: last.map(|span| [span.start, span.end].map(characters)),
             assigns_result: program.assigns_result,
+            returns: program.returns,
             needs_event_loop: program.needs_event_loop,
             modules: program.modules(),
             calls_tools: program.calls_tools(),

@@ -8,7 +8,9 @@ import os
 import select
 import sys
 from struct import Struct
-from time import monotonic
+from time import monotonic, sleep
+
+from .interrupt import pause
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,8 +68,12 @@ class Channel:
         box: list[Frame] = []
         self._waiting[number] = box
         self.send(kind, number, payload)
-        self._stay_alert(number)
-        return self._wait(box)
+        try:
+            self._stay_alert(number)
+            return self._wait(box)
+        finally:
+            if self._waiting.pop(number, None) is not None and kind == CALL:
+                self.send(ABANDON, number, b"")
 
     async def ask_on(self, loop: AbstractEventLoop, kind: int, payload: bytes) -> Frame:
         if self._watcher() is not loop:
@@ -110,9 +116,13 @@ class Channel:
             if self._reading.acquire(True, 0.002):
                 try:
                     if not box:
+                        if box is not self._runs:
+                            pause(self._socket.recv, 1, _socket.MSG_PEEK)
                         self._read(0)
                 finally:
                     self._reading.release()
+            else:
+                pause(sleep, 0)
         return box.pop(0)
 
     def _watch(self, loop: AbstractEventLoop) -> None:

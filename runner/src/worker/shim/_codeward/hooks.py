@@ -7,7 +7,6 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from importlib.machinery import ModuleSpec
     from typing import Any
 
 _waiting: dict[str, list[Callable[[Any], object]]] = {}
@@ -25,13 +24,14 @@ def when_imported(name: str, action: Callable[[Any], object]) -> None:
 
 class _Finder:
     @classmethod
-    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in _waiting:
             return None
         for finder in sys.meta_path:
-            if finder is not cls and (spec := finder.find_spec(name, path, target)):
+            find = getattr(finder, "find_spec", None)
+            if finder is not cls and find and (spec := find(name, path, target)):
                 if spec.loader:
-                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
+                    spec.loader = _Loader(spec.loader)
                 return spec
         return None
 

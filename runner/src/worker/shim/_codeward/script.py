@@ -8,18 +8,19 @@ import io
 import os
 import sys
 
-from . import ending, failure, open_files
+from . import display, ending, failure, interrupt, notebook, open_files, tables
 from .channel import DONE, EXCEEDED, EXITING, Channel
 from .compiler import compile_parts
 from .ending import forget_exit_handlers
 from .hooks import when_imported
+from .results import TooLarge, encode_readably
 from .startup import give_up
 from .tools import ToolError, Tools, report_forgotten_awaits
-from .values import TooLarge, decode, encode, encode_readably
+from .values import decode, encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    from asyncio import AbstractEventLoop, Task
     from collections.abc import Coroutine
     from types import CodeType
     from typing import Any, NoReturn
@@ -32,6 +33,10 @@ _CO_COROUTINE = 0x80
 _ABSENT = object()
 _RUN_ENDED = encode("the run that made this call has ended")
 
+# Before any preloading, so that the template adapts a library once for all its workers.
+display.install()
+tables.install()
+
 
 class Script:
     """One `__main__`. In a session it runs many pieces of code."""
@@ -43,16 +48,17 @@ class Script:
         self._pieces = 0
         self._modules: set[str] = set()
         self._loop: AbstractEventLoop | None = None
+        self._folder = os.getcwd()
         sys.argv[:] = ["script.py"]
         sys.modules["__main__"] = type(sys)("__main__")
         self._globals = vars(sys.modules["__main__"])
         self._tools = Tools(channel, payload_limit)
         self._globals.update(
             __builtins__=builtins,
-            __file__=f"{os.getcwd()}{os.sep}script.py",
+            __file__=f"{self._folder}{os.sep}script.py",
             call_tool=self._tools.call_tool,
         )
-        builtins.__dict__["ToolError"] = ToolError
+        vars(builtins).update(ToolError=ToolError, display=display.display)
 
     def serve(self) -> NoReturn:
         """Runs code until the runner kills the process, or raises the `SystemExit` that ends it."""
@@ -67,6 +73,7 @@ class Script:
     def _serve(self) -> int:
         own = os.getpid()
         self._channel.outlive_objects()
+        interrupt.listen()
         gc.freeze()
         while True:
             (kind, payload), must_finalise = self.run(self._channel.next_run())
@@ -87,13 +94,12 @@ class Script:
         self._tools.declare(order["tools"], self._globals)
         earlier = _ABSENT if order["assigns_result"] else self._globals.get("result", _ABSENT)
         try:
-            self._provide(order, file, in_session)
-            parts = compile_parts(source, order["last_expression"], file)
-            report = self._result(self._execute(parts, order), earlier)
+            report = interrupt.run_code(self._evaluate, order, file, earlier)
         except BaseException as error:
             report = self._raised(error, source, file, earlier, in_session)
         del earlier
         if in_session:
+            interrupt.listen()
             self._channel.refuse_waiting(_RUN_ENDED)
             open_files.flush()
         elif self._loop:
@@ -101,10 +107,18 @@ class Script:
         _flush_output()
         return report, not in_session and ending.is_observable(self._modules)
 
+    def _evaluate(self, order: dict[str, Any], file: str, earlier: object) -> Frame:
+        self._provide(order, file, order["afterwards"] == "wait")
+        parts = compile_parts(order["source"], order["last_expression"], order["returns"], file)
+        return self._result(self._execute(parts, order), earlier)
+
     def _provide(self, order: dict[str, Any], file: str, in_session: bool) -> None:
         """Sets up what this code may use, and no more: imports are most of a cold start."""
         source, modules = order["source"], order["modules"]
         self._modules.update(modules)
+        display.begin(self._folder)
+        if "IPython" in modules:
+            notebook.provide()
         if order["calls_tools"]:
             report_forgotten_awaits()
         if "asyncio" in modules and "asyncio" not in self._globals:
@@ -120,7 +134,7 @@ class Script:
             return eval(last, self._globals)
         main = self._await(parts)
         if order["needs_event_loop"]:
-            value, error = self._event_loop(order["afterwards"] == "wait").run_until_complete(main)
+            value, error = _run_on(self._event_loop(order["afterwards"] == "wait"), main)
         else:
             value, error = _drive(main)
         try:
@@ -159,22 +173,21 @@ class Script:
         if loop is None or loop.is_closed():
             return
         try:
-            if tasks := asyncio.all_tasks(loop):
-                for task in tasks:
-                    task.cancel()
-                loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
+            _cancel(loop, asyncio.all_tasks(loop))
             loop.run_until_complete(loop.shutdown_asyncgens())
             loop.close()
         except BaseException as error:
             sys.excepthook(type(error), error, error.__traceback__)
 
     def _result(self, value: object, earlier: object) -> Frame:
+        if value is not None:
+            value = display.show_last(value)
         if value is None:
             value = self._globals.get("result", earlier)
-            if value is earlier:
+            if value is earlier or (value is not None and display.show_last(value) is None):
                 return DONE, b""
         try:
-            return DONE, encode_readably(value, self._payload_limit)
+            return DONE, encode_readably(value, self._payload_limit, display.show_chart)
         except TooLarge as size:
             message = f"the result is {size} bytes; result_bytes is {self._payload_limit}"
         fields = {"type": "LimitExceeded", "message": message, "traceback": f"{message}\n"}
@@ -194,7 +207,32 @@ class Script:
         elif isinstance(error, MemoryError):
             _release(error, None if in_session else self._globals)
         _remember(__import__("linecache"), source, file)
-        return failure.describe(error, file, self._confined)
+        return failure.describe(error, file, self._confined, self._tools.functions)
+
+
+def _run_on(loop: AbstractEventLoop, main: Coroutine[Any, Any, Any]) -> Any:
+    """After an interrupt, the tasks that this code started must not go on in the next call."""
+    import asyncio
+
+    earlier = asyncio.all_tasks(loop)
+    interrupted = True
+    try:
+        value, error = loop.run_until_complete(main)
+        interrupted = isinstance(error, KeyboardInterrupt)
+        return value, error
+    finally:
+        error = None
+        if interrupted and not loop.is_closed():
+            _cancel(loop, asyncio.all_tasks(loop) - earlier)
+
+
+def _cancel(loop: AbstractEventLoop, tasks: set[Task[Any]]) -> None:
+    import asyncio
+
+    if tasks:
+        for task in tasks:
+            task.cancel()
+        loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
 
 
 def _drive(main: Coroutine[Any, Any, tuple[object, BaseException | None]]) -> Any:

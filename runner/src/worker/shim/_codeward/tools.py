@@ -24,7 +24,7 @@ class Tools:
         self._channel = channel
         self._payload_limit = payload_limit
         self._declared: dict[str, list[str]] = {}
-        self._functions: dict[str, object] = {}
+        self.functions: dict[str, object] = {}
 
         async def call_tool(name: str, arguments: Any = (), /, **keywords: object) -> Any:
             """Calls the tool `name`, with keyword arguments or a dict of them."""
@@ -37,12 +37,12 @@ class Tools:
         """Makes these tools the functions in scope, sparing names that the code has rebound."""
         if tools == self._declared:
             return
-        for name, function in self._functions.items():
+        for name, function in self.functions.items():
             if namespace.get(name) is function:
                 del namespace[name]
         self._declared = tools
-        self._functions = {name: self._function(name, order) for name, order in tools.items()}
-        for name, function in self._functions.items():
+        self.functions = {name: self._function(name, order) for name, order in tools.items()}
+        for name, function in self.functions.items():
             namespace.setdefault(name, function)
 
     def _function(self, name: str, parameters: list[str]) -> Callable[..., object]:

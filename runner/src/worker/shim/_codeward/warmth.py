@@ -49,6 +49,7 @@ def _request(code: str, *modules: str) -> bytes:
         "source": code,
         "last_expression": [code.rfind("\n") + 1, len(code)],
         "assigns_result": False,
+        "returns": False,
         "needs_event_loop": "asyncio" in modules,
         "modules": modules,
         "calls_tools": bool(tools),
