@@ -16,6 +16,7 @@ CHARTS = {
     "fig, ax = plt.subplots()\ndisplay(fig); fig.show(); plt.show()\nfig": ONE,
     "fig, ax = plt.subplots()\ndisplay(fig)\nax.plot([1])\nplt.show()": [*ONE, "display-2.png"],
     "plt.bar([1, 2], [3, 4])": ONE,
+    "plt.boxplot([1, 2])": ONE,
     "plt.subplots(2, 2)": ONE,
     "plt.imshow([[1]])\nplt.colorbar()": ONE,
     "result = plt.subplots()[0]": ONE,
@@ -72,6 +73,8 @@ def test_each_chart_comes_back_once(serve):
         assert all(content.startswith(b"\x89PNG") for content in files(outcome).values())
     outcome = client.execute(PYPLOT + "{'chart': plt.subplots()[0], 'total': 2}")
     assert (outcome["result"], list(files(outcome))) == ({"chart": ONE[0], "total": 2}, ONE)
+    outcome = client.execute(PYPLOT + "plt.hist([0, 2], bins=2)")
+    assert (outcome["result"], list(files(outcome))) == ([[1, 1], [0, 1, 2], ONE[0]], ONE)
 
 
 def test_show_ends_the_figure_and_later_calls_overwrite_nothing(serve):
@@ -107,6 +110,17 @@ rich"""
         "display-2.html": "<b>é</b>".encode(),
         "display-3.png": b"\0\1",
     }
+
+
+def test_an_image_block_of_mcp_becomes_a_file(serve):
+    client = serve()
+    block = {"type": "image", "data": "AAE=", "mimeType": "image/png"}
+    for wrap in (lambda it: it, lambda it: [1, it], lambda it: {"_attachments": [it]}):
+        outcome = client.execute(repr(wrap(block)))
+        assert outcome["result"] == wrap({**block, "data": "display-1.png"})
+        assert files(outcome) == {"display-1.png": b"\0\1"}
+    other = {**block, "data": "not base64"}
+    assert client.execute(repr(other))["result"] == other
 
 
 @pytest.mark.parametrize("installed", [True, False])

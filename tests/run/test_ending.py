@@ -127,6 +127,24 @@ def test_generated_programs_end_as_in_cpython(serve, python, tmp_path, isolation
         )
 
 
+def test_a_closed_session_ends_as_the_same_script_does(serve, python, tmp_path):
+    client = serve(VALIDATORS_OFF)
+    for seed in range(0, 100, 3):
+        pieces = generate(seed)[:-1]
+        session = client.request("session.open")["session"]
+        outcomes = [client.execute(piece, session=session) for piece in pieces]
+        outcomes += client.request("session.close", session=session).values()
+        returned = [file for outcome in outcomes for file in outcome["files"]]
+        whole = {
+            "status": outcomes[-1]["status"],
+            "stdout": "".join(outcome["stdout"] for outcome in outcomes),
+            # SQLite's journal was there between the calls, and no outcome lists a deletion.
+            "files": [file for file in returned if not file["path"].endswith("-journal")],
+        }
+        code = "\n".join(pieces)
+        assert_nothing_less(whole, *by_cpython(python, tmp_path / str(seed), code), code)
+
+
 def test_an_unclosed_archive_is_whole_though_typing_keeps_the_variables(serve):
     code = """
 import typing, zipfile

@@ -93,14 +93,19 @@ def on_packages(error: BaseException) -> str | None:
     return f"no package can be installed here: use the standard library{others}"
 
 
+def on_forgotten_import(error: BaseException) -> str | None:
+    if type(error) is not NameError or not (name := error.name):
+        return None
+    statement = f"import {name}" if name in sys.stdlib_module_names else _USUAL_IMPORTS.get(name)
+    return statement and f"Did you forget `{statement}`?"
+
+
 def on_spelling(error: BaseException) -> str | None:
     """The name that was meant. CPython's `traceback` suggests one only from 3.12 on."""
     name, known = getattr(error, "name", None), []
     if isinstance(error, UnboundLocalError) or not isinstance(name, str):
         return None
     if isinstance(error, NameError):
-        if name in _USUAL_IMPORTS or name in sys.stdlib_module_names:
-            return f"Did you forget `{_USUAL_IMPORTS.get(name, f'import {name}')}`?"
         for frame, _ in list(_steps(error))[-1:]:
             known = [*frame.f_locals, *frame.f_globals, *frame.f_builtins]
     elif isinstance(error, AttributeError):

@@ -99,6 +99,8 @@ def holds_no_data(value: object) -> bool:
 def _parts(value: Any, depth: int = 2) -> list[Any]:
     if is_instance(value, "numpy", "ndarray") and value.dtype.kind == "O":
         value = value.ravel().tolist()
+    if depth and isinstance(value, dict) and len(value) <= 10_000:
+        value = list(value.values())
     if depth and isinstance(value, (list, tuple)) and len(value) <= 10_000:
         return [part for item in value for part in _parts(item, depth - 1)]
     return [value]

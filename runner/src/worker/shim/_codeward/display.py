@@ -28,6 +28,8 @@ _FORMS = (
     ("application/json", "_repr_json_", "json"),
     ("application/javascript", "_repr_javascript_", "js"),
 )
+_IMAGE_ENDINGS = {"image/png": "png", "image/jpeg": "jpg", "image/gif": "gif", "image/webp": "webp"}
+_MAX_BLOCKS = 100
 _BINARY = ("png", "jpg", "pdf")
 
 
@@ -58,26 +60,57 @@ def display(*values: object, raw: bool = False, **_options: object) -> None:
                 _write(*form)
             else:
                 print(value.get("text/plain", ""))
-        elif not show_chart(value):
+        elif not Value().file_of(value):
             is_shown = _show(value)
             text = value if isinstance(value, str) else repr(value)
             if not (is_shown and text.startswith("<") and "\n" not in text):
                 print(text)
 
 
-def show_chart(value: object) -> str | None:
-    """The name of the file that holds the chart or image that `value` is, or is a part of."""
-    names = [_show(chart) for chart in charts.behind(value)]
-    return names[0] if names else None
+class Value:
+    """Shows a program's value. It draws each figure once, however many of its bars are named."""
+
+    def __init__(self) -> None:
+        self._files: dict[int, str | None] = {}
+
+    def show(self, value: object) -> object:
+        """Returns what is left to be the result."""
+        if value is None or self.file_of(value):
+            return None
+        if type(value).__module__ != "builtins":
+            _show(value)
+        return _without_image_blocks(value)
+
+    def file_of(self, value: object) -> str | None:
+        """Shows the charts in `value`, and names the first one's file if it holds nothing else."""
+        found = charts.behind(value)
+        for chart in found:
+            if id(chart) not in self._files:
+                self._files[id(chart)] = _show(chart)
+        return self._files[id(found[0])] if found and charts.holds_no_data(value) else None
 
 
-def show_last(value: object) -> object:
-    """Shows the value of a program, and returns what is left to be its result."""
-    if show_chart(value) and charts.holds_no_data(value):
-        return None
-    if type(value).__module__ != "builtins":
-        _show(value)
-    return value
+def _without_image_blocks(value: Any) -> object:
+    """MCP tools answer with images in base64, which a model can see only as files."""
+    if type(value) is list and len(value) <= _MAX_BLOCKS:
+        items = [_without_image_block(item) for item in value]
+        return (
+            items if any(new is not old for new, old in zip(items, value, strict=True)) else value
+        )
+    if type(value) is dict and type(blocks := value.get("_attachments")) is list:
+        return {**value, "_attachments": _without_image_blocks(blocks)}
+    return _without_image_block(value)
+
+
+def _without_image_block(value: Any) -> object:
+    if type(value) is not dict or type(kind := value.get("type")) is not str or kind != "image":
+        return value
+    try:
+        ending = _IMAGE_ENDINGS[value["mimeType"]]
+        content = __import__("base64").b64decode(value["data"], validate=True)
+    except (KeyError, TypeError, ValueError):
+        return value
+    return {**value, "data": _write(ending, content) or value["data"]}
 
 
 def _show(value: object) -> str | None:

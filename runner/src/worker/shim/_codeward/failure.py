@@ -18,6 +18,7 @@ CODE_PREFIX = "<code"
 SHIM = os.path.dirname(__file__)
 
 _MESSAGE_CHARACTERS = 10_000
+_MISTYPED = (NameError, AttributeError, ImportError)
 
 
 def describe(
@@ -32,8 +33,8 @@ def describe(
     if isinstance(error, SyntaxError) and error.filename == file:
         lines.append(error.lineno)
     message, text = _suggest(error, report), "".join(report.format())
-    if message.startswith(f"{report}. "):
-        text = f"{text.rstrip()}{message.removeprefix(str(report))}\n"
+    if isinstance(error, _MISTYPED) and text.endswith(f": {report}\n"):
+        text = text.removesuffix(f"{report}\n") + f"{message}\n"
     kind, remark = FAILED, _advise(error, confined, tools)
     if isinstance(error, MemoryError):
         kind, remark = EXCEEDED, "the code ran out of memory (limits.memory_bytes)"
@@ -70,12 +71,13 @@ def _advise(error: BaseException, confined: bool, tools: Mapping[str, object]) -
 def _suggest(error: BaseException, report: TracebackException) -> str:
     """The error's message, with the name that was meant."""
     message = _message(error)
-    if not isinstance(error, (NameError, AttributeError, ImportError)):
+    if not isinstance(error, _MISTYPED):
         return message
-    if str(report) != message:
-        return str(report)  # CPython has made a suggestion.
     try:
-        suggestion = advice.on_spelling(error)
+        suggestion = advice.on_forgotten_import(error)
+        if not suggestion and str(report) != message:
+            return str(report)  # CPython has made a suggestion.
+        suggestion = suggestion or advice.on_spelling(error)
     except Exception:
         suggestion = None
     return f"{message}. {suggestion}" if suggestion else message

@@ -72,6 +72,8 @@ class _Readable:
             if isinstance(value, dict):
                 items = {self._key(key): self.form(item) for key, item in value.items()}
                 return items if len(items) == len(value) else _text(value)
+            if type(value).__module__.startswith("matplotlib.") and (file := self._show(value)):
+                return file  # Its containers of bars are tuples.
             if isinstance(value, (list, tuple)):
                 return [self.form(item) for item in value]
             if isinstance(value, (set, frozenset)):

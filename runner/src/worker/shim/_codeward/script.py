@@ -180,14 +180,15 @@ class Script:
             sys.excepthook(type(error), error, error.__traceback__)
 
     def _result(self, value: object, earlier: object) -> Frame:
-        if value is not None:
-            value = display.show_last(value)
-        if value is None:
+        screen = display.Value()
+        if (value := screen.show(value)) is None:
             value = self._globals.get("result", earlier)
-            if value is earlier or (value is not None and display.show_last(value) is None):
+            if value is earlier:
                 return DONE, b""
+            if value is not None and (value := screen.show(value)) is None:
+                return DONE, b""  # It was a chart.
         try:
-            return DONE, encode_readably(value, self._payload_limit, display.show_chart)
+            return DONE, encode_readably(value, self._payload_limit, screen.file_of)
         except TooLarge as size:
             message = f"the result is {size} bytes; result_bytes is {self._payload_limit}"
         fields = {"type": "LimitExceeded", "message": message, "traceback": f"{message}\n"}
