@@ -16,6 +16,10 @@ pub struct ToolSpec {
     /// The JSON Schema that arguments must match.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input_schema: Option<Json>,
+    /// The JSON Schema of its answers. It types the stub and the values that code gets, and is not
+    /// enforced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Json>,
     /// Whether a person must agree first.
     #[serde(default)]
     pub requires_approval: bool,

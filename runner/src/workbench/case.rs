@@ -88,6 +88,7 @@ impl Case {
         let listed = self.tools.iter().flatten().map(|tool| {
             Ok(ToolSpec {
                 timeout_seconds: None,
+                output_schema: None,
                 name: tool.name.clone(),
                 description: tool.description.clone(),
                 input_schema: tool.input_schema.as_ref().map(as_json).transpose()?,

@@ -30,6 +30,7 @@ pub fn declare(name: &str, declared: &CommandTool, config: &Config) -> Result<(T
         name: name.into(),
         description: declared.description.clone(),
         input_schema: declared.input_schema.as_ref().map(Json::of),
+        output_schema: None,
         requires_approval: declared.requires_approval,
     };
     Ok((spec, command))

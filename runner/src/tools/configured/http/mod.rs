@@ -48,6 +48,7 @@ pub fn declare(name: &str, declared: &HttpTool, config: &Config) -> Result<(Tool
         name: name.into(),
         description: Some(description),
         input_schema: Some(message::input_schema()),
+        output_schema: None,
         requires_approval: declared.requires_approval,
     };
     Ok((spec, fetcher))
