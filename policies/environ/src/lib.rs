@@ -96,7 +96,13 @@ impl Environ {
             }
             (Act::Changes, _) => say(WRITE, &["is used to change the environment"]),
             (Act::Escapes, _) => {
-                say(ESCAPE, &[fact.whereabouts(), ", where the environment could be changed"])
+                let finding =
+                    say(ESCAPE, &[fact.whereabouts(), ", where the environment could be changed"])?;
+                Some(match fact.name.contains("environ") {
+                    true => finding,
+                    false => finding
+                        .help("Use `os` by name where it is needed, or pass only the function."),
+                })
             }
             (Act::Nothing, _) | (_, None) => None,
             (Act::ReadsAll, _) => say(KEY, &["is read whole, and only some keys may be read"]),

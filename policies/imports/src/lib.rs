@@ -1,13 +1,17 @@
 //! Decides which modules, and which of their members, code may use.
 
+mod help;
 mod lists;
+mod members;
 
 use codeward_sdk::*;
+use members::{Member, last_step};
 
 const MODULE: Rule = Rule {
     id: "module",
     summary: "Only allowed modules may be imported",
-    help: "Use an allowed module, or call a tool for work that needs it.",
+    help: "Use the standard library or a package that the instructions list, or call a tool. \
+           Nothing can be installed.",
 };
 const MEMBER: Rule = Rule {
     id: "member",
@@ -29,6 +33,11 @@ const ESCAPE: Rule = Rule {
     summary: "A module with denied members may not go where it cannot be followed",
     help: "Use the module by name where it is needed, or pass only the function or value you need.",
 };
+
+const DENIED_HERE: &str =
+    "This runner's settings forbid it. Do the work without it, or call a tool.";
+const MAY_BE_DENIED: &str = "This runner's settings forbid that member. If the object is of another \
+    class, take the member of what its constructor returns, or give the member another name.";
 
 #[derive(Clone, Copy, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "kebab-case")]
@@ -59,10 +68,6 @@ enum Access {
 /// The length of the longest of `entries` that covers `name`.
 fn closest<'a>(entries: impl Iterator<Item = &'a str>, name: &str) -> Option<usize> {
     entries.filter(|entry| is_within(name, entry)).map(str::len).max()
-}
-
-fn last_step(name: &str) -> &str {
-    name.rsplit('.').next().unwrap_or(name)
 }
 
 fn is_private(step: &str) -> bool {
@@ -115,7 +120,45 @@ impl Imports {
 
     fn holds_denied_member(&self, name: &str) -> bool {
         let mut denied = self.denied().chain(lists::DENIED.iter().copied());
-        denied.any(|entry| is_within(entry, name) && self.access(entry) != Access::Allowed)
+        // A class's members are denied on unknown objects too, so the class may go anywhere.
+        let is_hidden = |entry| Member::of(entry).is_none_or(|member| member.class != name);
+        denied.any(|entry| {
+            is_within(entry, name) && self.access(entry) != Access::Allowed && is_hidden(entry)
+        })
+    }
+
+    /// Whether code may ask `key in name`, though it may not take what that holds.
+    fn may_ask(&self, name: &str) -> bool {
+        let is_default = self.only.is_none() && self.preset == Preset::Default;
+        name == "sys.modules" && is_default && closest(self.denied(), name).is_none()
+    }
+
+    fn refusal(&self, rule: Rule, fact: &Fact, name: &str) -> Finding {
+        let finding = rule.at(fact.span, ["`", name, "` is not allowed", &fact.route()].concat());
+        match help::for_name(name) {
+            _ if closest(self.denied(), name).is_some() => finding.help(DENIED_HERE),
+            Some(help) => finding.help(help),
+            None => finding,
+        }
+    }
+
+    fn judge_members(&self, facts: &[Fact], report: &mut Report) {
+        for member in self.denied().filter_map(Member::of) {
+            for (fact, is_sure) in member.uses(facts) {
+                let name = member.entry;
+                report.add(match fact.kind {
+                    _ if is_sure => self.refusal(MEMBER, fact, name),
+                    "earlier" => {
+                        let message = ["a function of an earlier call could use `", name, "`"];
+                        MEMBER.at(fact.span, message.concat()).help("Start a new session.")
+                    }
+                    _ => {
+                        let message = ["this may be `", name, "`, which is not allowed"];
+                        MEMBER.at(fact.span, message.concat()).help(MAY_BE_DENIED)
+                    }
+                });
+            }
+        }
     }
 
     /// The entry of `entries` that denies a member of this name on any object.
@@ -134,7 +177,7 @@ impl Imports {
                 Some(STAR.at(fact.span, ["only some members of `", name, "` are allowed"].concat()))
             }
             Access::Allowed | Access::Partly if !name.split('.').skip(1).any(denied_step) => None,
-            _ => Some(refusal(MODULE, fact, name)),
+            _ => Some(self.refusal(MODULE, fact, name)),
         }
     }
 
@@ -142,7 +185,7 @@ impl Imports {
         let name = fact.name;
         let mut steps = name.split('.').skip(1);
         if let Some(entry) = steps.find_map(|step| self.denied_step(lists::DENIED_ANYWHERE, step)) {
-            return Some(refusal(MEMBER, fact, entry));
+            return Some(self.refusal(MEMBER, fact, entry));
         }
         let is_label = || {
             let Some((owner, label)) = name.find(".__").map(|at| name.split_at(at)) else {
@@ -154,7 +197,12 @@ impl Imports {
         match self.access(name) {
             Access::Private => Some(PRIVATE.at(fact.span, ["`", name, "` is private"].concat())),
             Access::Denied if is_label() => None,
-            Access::Denied => Some(refusal(MEMBER, fact, name)),
+            Access::Denied if fact.detail == Some("membership") && self.may_ask(name) => None,
+            Access::Denied => Some(self.refusal(MEMBER, fact, name)),
+            // It may be read, and appended to.
+            Access::Partly if name == "sys.path" && matches!(fact.usage, "write" | "delete") => {
+                Some(self.refusal(MEMBER, fact, name))
+            }
             access
                 if fact.is_escape()
                     && (access == Access::Partly || self.holds_denied_member(name)) =>
@@ -164,29 +212,6 @@ impl Imports {
             }
             Access::Allowed | Access::Partly => None,
         }
-    }
-}
-
-fn refusal(rule: Rule, fact: &Fact, name: &str) -> Finding {
-    let finding = rule.at(fact.span, ["`", name, "` is not allowed", &fact.route()].concat());
-    let is_among = |words: &[&str]| name.split('.').any(|step| words.contains(&step));
-    if is_among(&[
-        "subprocess",
-        "system",
-        "popen",
-        "multiprocessing",
-        "ProcessPoolExecutor",
-        "fork",
-    ]) {
-        finding.help("Code cannot start processes. Do the work in Python, with threads if need be.")
-    } else if is_among(&["socket", "requests", "httpx", "aiohttp", "urllib", "urllib3", "http"]) {
-        finding.help("Code has no network. Call a tool to fetch or send data.")
-    } else if is_among(&["pickle", "marshal", "shelve"]) {
-        finding.help("Store data with `json` or `csv`; copy it with `copy.deepcopy`.")
-    } else if is_among(&["importlib", "pkgutil", "builtins"]) {
-        finding.help("Use a plain `import` statement, and use builtins by their bare names.")
-    } else {
-        finding
     }
 }
 
@@ -216,15 +241,14 @@ impl Policy for Imports {
         let is_allowed =
             |entry: &&str| *entry != "__future__" && self.access(entry) == Access::Allowed;
         let mut text = if self.only.is_none() && self.preset == Preset::Default {
-            let added = lists::PACKAGES[..8].iter().copied().chain(self.allowed());
-            [
-                "Import only standard modules for computing, text, dates, data formats, files and \
-                 threads (of os and sys, only paths, files, streams and exit), and, if installed, ",
-                &list(&mut added.filter(is_allowed)),
-                " and the like. Other modules, such as those for processes, the network, native \
-                 code, pickle and introspection, are refused.",
-            ]
-            .concat()
+            let usual = "Import only standard modules for computing, text, dates, data formats, \
+                files and threads (of os and sys, only paths, files, streams and exit), and the \
+                allowed packages. Modules for processes, the network, native code, pickle and \
+                introspection are refused.";
+            match &*list(&mut self.allowed().filter(is_allowed)) {
+                "" => usual.into(),
+                added => [usual, " Also allowed: ", added, "."].concat(),
+            }
         } else {
             match &*list(&mut self.presets().chain(self.allowed()).filter(is_allowed)) {
                 "" => "Use no modules.".into(),
@@ -252,12 +276,18 @@ impl Validator for Imports {
         {
             let hash = fact.name.bytes().fold(0_u8, |hash, byte| hash.wrapping_mul(31) ^ byte);
             let slot = &mut accepted[usize::from(hash ^ u8::from(fact.is_escape()))];
-            let key = |it: &Fact| (it.name, it.kind, it.is_escape(), it.detail == Some("star"));
+            let key = |it: &Fact| {
+                let detail = it.detail.filter(|detail| matches!(*detail, "star" | "membership"));
+                (it.name, it.kind, it.is_escape(), matches!(it.usage, "write" | "delete"), detail)
+            };
             if slot.is_some_and(|earlier| key(earlier) == key(fact)) {
                 continue;
             }
             let finding = match fact.kind {
-                "import" => self.judge_import(fact).inspect(|_| refused.push(fact.name)),
+                "import" => self.judge_import(fact).map(|finding| {
+                    refused.push(fact.name);
+                    help::for_imported_tool(fact, program).into_iter().fold(finding, Finding::help)
+                }),
                 "name" if refused.iter().any(|module| is_within(fact.name, module)) => None,
                 "name" => self.judge_name(fact),
                 "attribute" => self
@@ -265,7 +295,7 @@ impl Validator for Imports {
                     .or_else(|| {
                         self.denied_step(lists::DENIED_ON_LOOPS, fact.name).filter(|_| has_loop)
                     })
-                    .map(|entry| refusal(MEMBER, fact, entry)),
+                    .map(|entry| self.refusal(MEMBER, fact, entry)),
                 _ => None,
             };
             match finding {
@@ -274,6 +304,7 @@ impl Validator for Imports {
                 Some(finding) => report.add(finding),
             }
         }
+        self.judge_members(facts, report);
     }
 }
 

@@ -18,34 +18,51 @@ pub const STANDARD: &[&str] = &[
     "weakref", "xml", "zipfile", "zlib", "zoneinfo",
 ];
 
-/// Packages for data, charts and documents.
+/// Packages for data, text, images, documents and cryptography.
 #[rustfmt::skip]
 pub const PACKAGES: &[&str] = &[
-    "numpy", "pandas", "matplotlib", "scipy", "sklearn", "seaborn", "statsmodels", "sympy", "PIL",
-    "bs4", "cycler", "dateutil", "docx", "mpl_toolkits", "mpmath", "networkx", "openpyxl",
-    "plotly", "polars", "pptx", "pyarrow", "pydantic", "pylab", "pypdf", "pytz", "regex",
-    "reportlab", "sortedcontainers", "tabulate", "tqdm", "typing_extensions", "xlrd", "xlsxwriter",
+    "Bio", "Crypto", "Cryptodome", "IPython.core.display", "IPython.display", "Levenshtein", "PIL",
+    "PyPDF2", "altair", "argon2", "arrow", "astropy", "attr", "attrs", "babel", "barcode", "bcrypt",
+    "blake3", "bokeh", "bs4", "cachetools", "catboost", "chardet", "charset_normalizer",
+    "cryptography", "cv2", "cvxpy", "cycler", "dateutil", "defusedxml", "docx", "duckdb", "ecdsa",
+    "emoji", "faker", "fastparquet", "fitz", "folium", "fpdf", "ftfy", "fuzzywuzzy", "gensim",
+    "geopandas", "geopy.distance", "gmpy2", "h5py", "holidays", "html5lib", "humanize", "imageio",
+    "imblearn", "inflect", "isodate", "jieba", "jmespath", "jsonschema", "jwt", "keras", "librosa",
+    "lightgbm", "lxml", "markdown", "markdown_it", "matplotlib", "more_itertools", "mpl_toolkits",
+    "mpmath", "msgpack", "nacl", "natsort", "netCDF4", "networkx", "nltk", "numpy",
+    "numpy_financial", "odf", "openpyxl", "orjson", "ortools", "pandas", "patsy", "pdfminer",
+    "pdfplumber", "pendulum", "phonenumbers", "pint", "plotly", "polars", "pptx", "prettytable",
+    "prophet", "pulp", "pyarrow", "pycountry", "pydantic", "pyecharts", "pygments", "pylab",
+    "pymupdf", "pyparsing", "pypdf", "pyproj", "pytz", "pyxlsb", "qrcode", "rapidfuzz", "regex",
+    "reportlab", "rsa", "scipy", "seaborn", "shapely", "simplejson", "skimage", "sklearn",
+    "sortedcontainers", "soundfile", "spacy", "squarify", "statsmodels", "svgwrite", "sympy",
+    "tabulate", "tensorflow", "textblob", "texttable", "thefuzz", "toml", "tomli", "tomli_w",
+    "tomlkit", "toolz", "torch", "torchvision", "tqdm", "typing_extensions", "tzdata", "ujson",
+    "uncertainties", "unidecode", "wordcloud", "wordninja", "xarray", "xgboost", "xlrd",
+    "xlsxwriter", "xlwt", "xmltodict", "yaml",
 ];
 
 /// Files, paths and facts about the process. What may be done with the environment is for the
 /// `environ` policy to say.
 #[rustfmt::skip]
 const OS: &[&str] = &[
-    "os.path", "os.environ", "os.environb", "os.getenv", "os.getenvb", "os.putenv", "os.unsetenv",
     "os.DirEntry", "os.EX_OK", "os.F_OK", "os.O_APPEND", "os.O_CREAT", "os.O_EXCL", "os.O_RDONLY",
     "os.O_RDWR", "os.O_TRUNC", "os.O_WRONLY", "os.PathLike", "os.R_OK", "os.SEEK_CUR",
     "os.SEEK_END", "os.SEEK_SET", "os.W_OK", "os.X_OK", "os.access", "os.altsep", "os.chdir",
-    "os.close", "os.cpu_count", "os.curdir", "os.devnull", "os.extsep", "os.fdopen", "os.fsdecode",
-    "os.fsencode", "os.fspath", "os.fstat", "os.fsync", "os.get_terminal_size", "os.getcwd",
-    "os.getcwdb", "os.getpid", "os.getuid", "os.isatty", "os.linesep", "os.listdir", "os.lseek",
-    "os.lstat", "os.makedirs", "os.mkdir", "os.name", "os.open", "os.pardir", "os.pathsep",
-    "os.process_cpu_count", "os.read", "os.readlink", "os.remove", "os.removedirs", "os.rename",
-    "os.renames", "os.replace", "os.rmdir", "os.scandir", "os.sep", "os.stat", "os.stat_result",
-    "os.strerror", "os.terminal_size", "os.times", "os.truncate", "os.uname", "os.unlink",
+    "os.chmod", "os.close", "os.cpu_count", "os.curdir", "os.devnull", "os.environ", "os.environb",
+    "os.extsep", "os.fchmod", "os.fdopen", "os.fsdecode", "os.fsencode", "os.fspath", "os.fstat",
+    "os.fsync", "os.fwalk", "os.get_terminal_size", "os.getcwd", "os.getcwdb", "os.getenv",
+    "os.getenvb", "os.geteuid", "os.getgid", "os.getpid", "os.getuid", "os.isatty", "os.linesep",
+    "os.listdir", "os.lseek", "os.lstat", "os.makedirs", "os.mkdir", "os.name", "os.open",
+    "os.pardir", "os.path", "os.pathsep", "os.process_cpu_count", "os.putenv", "os.read",
+    "os.readlink", "os.remove", "os.removedirs", "os.rename", "os.renames", "os.replace",
+    "os.rmdir", "os.scandir", "os.sep", "os.stat", "os.stat_result", "os.statvfs", "os.strerror",
+    "os.terminal_size", "os.times", "os.truncate", "os.uname", "os.unlink", "os.unsetenv",
     "os.urandom", "os.utime", "os.walk", "os.write",
 ];
 
-/// Streams, exit, and facts about the interpreter.
+/// Streams, exit, and facts about the interpreter. A folder at the end of `sys.path` can shadow no
+/// module.
 #[rustfmt::skip]
 const SYS: &[&str] = &[
     "sys.__stderr__", "sys.__stdin__", "sys.__stdout__", "sys.argv", "sys.byteorder",
@@ -53,9 +70,9 @@ const SYS: &[&str] = &[
     "sys.get_int_max_str_digits", "sys.getdefaultencoding", "sys.getfilesystemencoding",
     "sys.getrecursionlimit", "sys.getrefcount", "sys.getsizeof", "sys.hash_info", "sys.hexversion",
     "sys.implementation", "sys.int_info", "sys.intern", "sys.maxsize", "sys.maxunicode",
-    "sys.platform", "sys.prefix", "sys.set_int_max_str_digits", "sys.setrecursionlimit",
-    "sys.stderr", "sys.stdin", "sys.stdlib_module_names", "sys.stdout", "sys.version",
-    "sys.version_info",
+    "sys.path.append", "sys.platform", "sys.prefix", "sys.set_int_max_str_digits",
+    "sys.setrecursionlimit", "sys.stderr", "sys.stdin", "sys.stdlib_module_names", "sys.stdout",
+    "sys.version", "sys.version_info",
 ];
 
 pub const DEFAULT: &[&[&str]] = &[STANDARD, PACKAGES, OS, SYS];
@@ -81,6 +98,7 @@ pub const DENIED: &[&str] = &[
     "logging.handlers.SysLogHandler",
     "threading.setprofile", "threading.setprofile_all_threads", "threading.settrace",
     "threading.settrace_all_threads",
+    "torch.distributed", "torch.hub", "torch.multiprocessing", "torch.utils.cpp_extension",
     "unittest.mock.patch",
 ];
 

@@ -8,8 +8,7 @@ use lists::Condition;
 const BUILTIN: Rule = Rule {
     id: "builtin",
     summary: "Denied builtins may not be used, and no builtin may be replaced",
-    help: "Write the code out, and keep values that you look up by name in a dict. \
-           To read a literal from text, use `ast.literal_eval` or `json.loads`.",
+    help: "Do the work without this builtin, or give your own function another name.",
 };
 const ATTRIBUTE: Rule = Rule {
     id: "attribute",
@@ -19,13 +18,13 @@ const ATTRIBUTE: Rule = Rule {
 const COMPUTED: Rule = Rule {
     id: "computed-attribute",
     summary: "An attribute may not be read by a name that is computed",
-    help: "Write the name out, as in `x.name` or `getattr(x, \"name\", None)`, \
-           or look the value up in a dict.",
+    help: "Write the name out, loop over a tuple of literal names, or look the value up in a dict \
+           (for a named tuple, `row._asdict()[name]`; for a data frame, `df[name]`).",
 };
 const EVALUATOR: Rule = Rule {
     id: "evaluator",
     summary: "Library calls that run text as code may not be used",
-    help: "Write the code out and call it directly. To time it, pass a `lambda`.",
+    help: "Write the code out and call it directly.",
 };
 
 #[derive(Clone, Copy, Default, Deserialize, PartialEq)]
@@ -70,6 +69,17 @@ impl Reflection {
         lists(&self.deny, name) || (by_default && !lists(&self.allow, name))
     }
 
+    /// `"x" in locals()` hands out nothing, and `vars(x)` is judged as `x.__dict__`.
+    fn shows_no_namespace(&self, fact: &Fact) -> bool {
+        let name = fact.name.trim_start_matches("builtins.");
+        let is_default = self.only.is_none() && self.preset == Preset::Default;
+        let is_harmless = matches!(
+            (name, fact.detail),
+            ("globals" | "locals" | "vars", Some("membership")) | ("vars", Some("attribute"))
+        );
+        is_harmless && fact.is_call() && is_default && !lists(&self.deny, name)
+    }
+
     fn denies_attribute(&self, name: &str, is_namespace: bool) -> bool {
         let by_default = name.contains('_')
             && (lists::ATTRIBUTES.contains(&name)
@@ -80,8 +90,10 @@ impl Reflection {
     fn judge_attribute(&self, fact: &Fact) -> Option<Finding> {
         let (name, span) = (fact.name, fact.span);
         if self.denies_attribute(name, fact.detail == Some("class")) {
+            let finding =
+                ATTRIBUTE.at(span, ["the attribute `", name, "` is not allowed"].concat());
             return Some(
-                ATTRIBUTE.at(span, ["the attribute `", name, "` is not allowed"].concat()),
+                lists::instead_of_attribute(name).into_iter().fold(finding, Finding::help),
             );
         }
         // As `namespace["__globals__"]` is, but by a method.
@@ -98,7 +110,14 @@ impl Reflection {
             _ => false,
         };
         if is_computed && !self.is_allowed("getattr") {
-            return Some(COMPUTED.at(span, ["`", name, "` is given a computed name"].concat()));
+            return Some(
+                COMPUTED.at(span, ["`", name, "` is given a computed name"].concat()).help(
+                    match name {
+                        "__dict__" => "Write the name out, or loop over `.items()`.",
+                        _ => "Give it a tuple of literal names.",
+                    },
+                ),
+            );
         }
         // A data frame's `eval` and `query` take formulas, which can spell attributes too.
         let is_formula = matches!(name, "eval" | "query") && fact.is_call();
@@ -125,8 +144,9 @@ impl Reflection {
         let name = fact.name;
         if let Some(rest) = name.strip_prefix("builtins.") {
             let builtin = rest.split('.').next().unwrap_or(rest);
-            if self.denies_builtin(builtin) {
-                return say(BUILTIN, &["`", builtin, "` is not allowed"]);
+            if self.denies_builtin(builtin) && !self.shows_no_namespace(fact) {
+                let finding = say(BUILTIN, &["`", builtin, "` is not allowed"])?;
+                return Some(lists::instead_of(builtin).into_iter().fold(finding, Finding::help));
             }
             if rest == builtin && matches!(fact.usage, "write" | "delete") && fact.detail.is_none()
             {
@@ -139,19 +159,25 @@ impl Reflection {
             return None;
         }
         if let Some(step) = name.split('.').skip(1).find(|step| self.denies_attribute(step, true)) {
-            return say(ATTRIBUTE, &["the attribute `", step, "` is not allowed"]);
+            let finding = say(ATTRIBUTE, &["the attribute `", step, "` is not allowed"])?;
+            return Some(
+                lists::instead_of_attribute(step).into_iter().fold(finding, Finding::help),
+            );
         }
         // Packages are passed around for their version and the like, and hold too much to list.
-        let is_package = matches!(name, "numpy" | "pandas");
+        let is_package = matches!(name, "numpy" | "pandas" | "torch");
         let reaches = |entry: &str| !is_package && fact.reaches(entry) && !self.is_allowed(entry);
-        let evaluator = lists::EVALUATORS.iter().copied().find(|entry| reaches(entry));
+        let evaluator = lists::EVALUATORS.iter().find_map(|(entries, help)| {
+            Some((*entries.iter().find(|entry| reaches(entry))?, *help))
+        });
         let conditional = lists::CONDITIONAL.iter().find(|(entry, _)| reaches(entry));
         if name == "builtins" && fact.is_escape() {
             return say(BUILTIN, &["`builtins` ", fact.whereabouts()]);
         }
         match (evaluator, conditional) {
-            (Some(entry), _) if !self.is_allowed(name) => {
-                say(EVALUATOR, &["`", entry, "` can run text as code"])
+            (Some((entry, help)), _) if !self.is_allowed(name) => {
+                say(EVALUATOR, &["`", entry, "` can run text or a file as code"])
+                    .map(|it| it.help(help))
             }
             (_, Some((entry, condition))) => self.judge_call(fact, entry, *condition),
             _ if name == "types.FunctionType" && fact.is_call() && !self.is_allowed(name) => {
@@ -199,7 +225,21 @@ impl Reflection {
             _ => (COMPUTED, "` could be given a computed name"),
         };
         let function = entry.strip_prefix("builtins.").unwrap_or(entry);
-        Some(rule.at(fact.span, ["`", function, what, &fact.route()].concat()))
+        let finding = rule.at(fact.span, ["`", function, what, &fact.route()].concat());
+        Some(match condition {
+            Condition::TimesLambda => {
+                finding.help("Time a `lambda`, and give only `number` or `repeat` besides.")
+            }
+            Condition::PlainFormula => {
+                finding.help("Write the formula as a literal, or as Python.")
+            }
+            Condition::NoPickle => finding.help(lists::NO_PICKLES),
+            Condition::AtMost(_) => finding.help("Leave out `assigned` and `updated`."),
+            Condition::LiteralAt(_) if function == "getattr" => finding,
+            Condition::LiteralAt(_) | Condition::AllLiteral => {
+                finding.help("Give a literal name, or write a `lambda` that takes the attribute.")
+            }
+        })
     }
 }
 
@@ -259,7 +299,7 @@ impl Policy for Reflection {
         let attributes = examples.chain(self.deny_attributes.iter().map(String::as_str));
         say("Avoid introspection, and attributes such as ", attributes.collect());
         if !self.is_allowed("getattr") && !self.denies_builtin("getattr") {
-            say("Give getattr ", vec!["only a literal name"]);
+            say("Give getattr ", vec!["only a literal name, or one from a tuple of literals"]);
         }
         sentences.join(" ")
     }

@@ -37,6 +37,10 @@ vocabulary! {
         Attribute = "attribute",
         /// A tool, or `*` for one whose name is computed.
         Tool = "tool",
+        /// An attribute of what a class's constructor returned, as `module.Class.attribute`.
+        Member = "member",
+        /// What a session's earlier calls did that bears on the members which this one uses.
+        Earlier = "earlier",
     }
 }
 
@@ -71,6 +75,10 @@ vocabulary! {
         InPlace = "in-place",
         /// Subscripted, or asked whether it holds a key.
         Item = "item",
+        /// A namespace is only asked whether it holds a key.
+        Membership = "membership",
+        /// The object can only have come from a constructor.
+        Certain = "certain",
         /// Used as a key.
         Key = "key",
         /// An attribute of the class of an unknown object.
@@ -81,7 +89,7 @@ vocabulary! {
         Container = "container",
         /// Returned or yielded.
         Return = "return",
-        /// Stored in an attribute.
+        /// Stored in an attribute. Of a call of `vars`: it is reported as an attribute as well.
         Attribute = "attribute",
         /// Kept as an annotation.
         Annotation = "annotation",

@@ -6,24 +6,20 @@ mod budget;
 mod fact;
 mod flow;
 mod library;
-mod literal;
-mod measure;
-mod node;
-mod parse;
 mod program;
-mod scan;
-mod source;
+mod syntax;
 #[cfg(test)]
 mod tests;
-mod tree;
+mod text;
 
 pub use budget::{MAX_SOURCE_BYTES, working_bytes};
 pub use fact::{Argument, Detail, Fact, FactKind, Span, Usage};
 pub use flow::History;
-pub use node::{Node, NodeKind};
 pub use program::Program;
-pub use source::clean as checked_text;
+pub use syntax::node::{Node, NodeKind};
 
+use self::syntax::{measure, parse};
+use self::text::clean::clean;
 use crate::outcome::CodeError;
 
 /// Cleans, parses and resolves `code`, in which `tools` are callable by name.
@@ -35,7 +31,12 @@ pub fn analyse(
     history: Option<&History>,
 ) -> Result<Program, CodeError> {
     measure::check_size(code)?;
-    let source = source::clean(code);
+    let source = clean(code)?;
     let program = parse::with_tree(&source, |body| flow::resolve(&source, body, tools, history))??;
     Ok(Program { source, ..program })
+}
+
+/// The text that the findings about `code` point into. Code that has none is returned as it is.
+pub fn checked_text(code: &str) -> String {
+    clean(code).unwrap_or_else(|_| code.to_owned())
 }

@@ -3,9 +3,9 @@
 use std::sync::OnceLock;
 
 use super::fact::{Fact, FactKind, Span};
-use super::node::Node;
-use super::source::Positions;
-use super::tree;
+use super::syntax::node::Node;
+use super::syntax::tree;
+use super::text::place::Positions;
 
 /// Code that parsed, and what it does.
 #[derive(Debug, Default)]

@@ -2,12 +2,13 @@
 
 use ruff_python_ast::{self as ast, Expr};
 
+use super::classes::is_class;
 use super::graph::{Flow, MAX_NAME_BYTES, NodeId, Origin, Target, UNKNOWN, Value};
 use super::sink::{Borrower, Sink};
 use super::walker::{Call, Operand, Walker};
 use crate::analysis::budget::slot;
 use crate::analysis::fact::{Argument, Detail, Span, Usage, span};
-use crate::analysis::literal::{self, Step};
+use crate::analysis::syntax::literal::{self, Step};
 
 /// How a function treats one positional argument, if it neither keeps nor changes it.
 pub(super) fn borrowing(
@@ -28,6 +29,7 @@ pub(super) fn borrowing(
         "getattr" | "setattr" | "delattr" => {
             return (is_first && attribute_name(arguments, 1).is_some()).then_some(followed);
         }
+        "vars" => return (arguments.len() == 1).then_some(followed),
         "type" | "id" | "callable" | "hasattr" => return is_first.then_some(followed),
         "isinstance" | "issubclass" => {
             return Some(Sink { detail: Some(Detail::Alias), ..Sink::OPERAND });
@@ -112,7 +114,7 @@ impl<'a> Walker<'a> {
         self.graph.spend(slot::<Call>() + passed.len() * slot::<Option<usize>>());
         let result = self.graph.node();
         self.graph.connect(callee.node, Flow::Callee(self.calls.len(), result));
-        self.calls.push(Call { callee: callee.node, used, passed, result, span });
+        self.calls.push(Call { callee: callee.node, used, passed, result, item: None, span });
         result
     }
 
@@ -164,6 +166,7 @@ impl<'a> Walker<'a> {
 
     /// Adds what each call does, now that its callee is known. That may reveal further callees.
     pub(super) fn follow_calls(&mut self) {
+        let mut ways = None;
         while let Some((index, callee)) = self.graph.called.pop()
             && !self.graph.is_exhausted()
         {
@@ -174,6 +177,7 @@ impl<'a> Walker<'a> {
             let known_uses = self.uses.len();
             let is_followed = match (callee.origin, &*callee.text) {
                 (Origin::Getter, _) => owner.node != UNKNOWN,
+                _ if is_class(&callee) => true,
                 (Origin::Name, "builtins.getattr") => {
                     arguments.len() == 2 && attribute_name(arguments, 1).is_some()
                 }
@@ -187,6 +191,16 @@ impl<'a> Walker<'a> {
                 self.graph.copy(UNKNOWN, result);
             }
             match (callee.origin, &*callee.text) {
+                (_, class) if is_class(&callee) => {
+                    self.graph.add(result, Value::new(Origin::Instance, class, span));
+                }
+                (Origin::Name, "builtins.vars")
+                    if arguments.len() == 1 && arguments[0].keyword.is_none() =>
+                {
+                    let item = self.calls[index].item.map(|at| self.uses[at].sink.clone());
+                    self.follow_path(owner, "__dict__", item.unwrap_or(Sink::ALIAS), result);
+                    self.namespaces.push((used, owner.node));
+                }
                 (Origin::Getter, path) if is_followed => {
                     self.follow_path(owner, path, Sink::ALIAS, result)
                 }
@@ -198,6 +212,14 @@ impl<'a> Walker<'a> {
                 (Origin::Name, "builtins.getattr") => {
                     if let Some(name) = attribute_name(arguments, 1) {
                         self.follow_path(owner, &name, Sink::ALIAS, result);
+                    } else if self.sources.is_some()
+                        && let Some(drawn) =
+                            self.draw(index, ways.get_or_insert_with(|| self.ways()))
+                    {
+                        for name in &drawn.names {
+                            self.follow_path(owner, name, Sink::ALIAS, result);
+                        }
+                        self.drawn.push(drawn);
                     }
                 }
                 (Origin::Name, function @ ("builtins.setattr" | "builtins.delattr")) => {

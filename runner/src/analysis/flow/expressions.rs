@@ -7,10 +7,10 @@ use ruff_python_ast::{self as ast, CmpOp, Expr};
 use super::graph::{MAX_NAME_BYTES, NodeId, Origin, UNKNOWN, Value};
 use super::scope::ScopeKind;
 use super::sink::Sink;
-use super::walker::{Attribute, Operand, Walker};
+use super::walker::{Attribute, Operand, Source, Walker};
 use crate::analysis::budget::{slot, text_bytes};
 use crate::analysis::fact::{Detail, Span, Usage, span};
-use crate::analysis::literal::{self, Step};
+use crate::analysis::syntax::literal::{self, Step};
 
 impl<'a> Walker<'a> {
     pub(super) fn read(&mut self, expr: &'a Expr) {
@@ -40,7 +40,14 @@ impl<'a> Walker<'a> {
                 return self.step(owner, it.attr.as_str().into(), span(it));
             }
             Expr::Call(call) => self.call(call),
-            Expr::StringLiteral(string) => self.string(string),
+            Expr::StringLiteral(string) => match self.string(string) {
+                UNKNOWN => self.sourced(Source::Literal(expr)),
+                template => template,
+            },
+            Expr::Tuple(_) | Expr::List(_) | Expr::Set(_) | Expr::Dict(_) => {
+                self.evaluate_unknown(expr);
+                self.sourced(Source::Literal(expr))
+            }
             Expr::Named(it) => {
                 let value = self.pass_on(&it.value);
                 if let Expr::Name(name) = &*it.target {
@@ -162,7 +169,11 @@ impl<'a> Walker<'a> {
 
     pub(super) fn subscript(&mut self, item: &'a ast::ExprSubscript, usage: Usage) {
         let owner = self.evaluate(&item.value);
+        let call = self.call_with_result(owner.node);
         self.escape(&item.slice, Detail::Key);
+        if let Some(call) = call {
+            self.calls[call].item = Some(self.uses.len());
+        }
         self.put(
             Operand { span: span(item), ..owner },
             Sink::item(usage, literal::json(&item.slice)),
@@ -192,7 +203,16 @@ impl<'a> Walker<'a> {
             let sinks = match op {
                 CmpOp::Is | CmpOp::IsNot => [Sink::ALIAS, Sink::ALIAS],
                 CmpOp::In | CmpOp::NotIn => {
-                    [Sink::OPERAND, Sink::item(Usage::Read, literal::json(left.0))]
+                    // In `a in b == c`, `b` is compared as well.
+                    let is_membership = index + 1 == it.ops.len();
+                    if is_membership
+                        && expr.as_call_expr().is_some_and(|it| it.arguments.is_empty())
+                        && let Some(call) = self.call_with_result(right.node)
+                    {
+                        self.uses[self.calls[call].used].sink.detail = Some(Detail::Membership);
+                    }
+                    let item = Sink::item(Usage::Read, literal::json(left.0));
+                    [Sink::OPERAND, Sink { is_membership, ..item }]
                 }
                 _ => [operand_sink(expr), operand_sink(left.0)],
             };
@@ -208,14 +228,14 @@ impl<'a> Walker<'a> {
         key: Option<&'a Expr>,
         value: &'a Expr,
     ) {
-        generators.iter().take(1).for_each(|first| self.read(&first.iter));
+        let mut items = generators.first().map_or(UNKNOWN, |first| self.iterate(&first.iter));
         self.within(kind, |this| {
             this.scope().enter_loop();
             for (index, generator) in generators.iter().enumerate() {
                 if index > 0 {
-                    this.read(&generator.iter);
+                    items = this.iterate(&generator.iter);
                 }
-                this.assign_unknown(&generator.target);
+                this.assign(&generator.target, Operand::of(items, span(&generator.target)));
                 generator.ifs.iter().for_each(|test| this.read(test));
             }
             key.into_iter().chain([value]).for_each(|item| this.escape(item, Detail::Container));

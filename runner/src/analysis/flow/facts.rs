@@ -25,6 +25,8 @@ pub(super) struct Report {
     pub lent: Vec<(Borrower, Target)>,
     /// The globals that the functions rely on to be readers.
     pub readers: Vec<String>,
+    /// What the functions take of unknown objects.
+    pub attributes: Vec<String>,
     /// The borrowers that this call may have replaced.
     pub replaced: Vec<(Borrower, Span)>,
 }
@@ -42,7 +44,16 @@ struct Reporter<'a> {
 
 impl Walker<'_> {
     pub(super) fn report(&mut self) -> Report {
-        let (facts, readers) = (std::mem::take(&mut self.imports), self.find_borrowed_arguments());
+        let mut readers = self.find_borrowed_arguments();
+        if self.spell_out_names() {
+            readers = self.find_borrowed_arguments();
+        }
+        for (used, object) in std::mem::take(&mut self.namespaces) {
+            if self.graph.values(object).present().all(|it| it.origin.is_object()) {
+                self.uses[used].sink.detail = Some(Detail::Attribute);
+            }
+        }
+        let facts = std::mem::take(&mut self.imports);
         let mut reporter = Reporter {
             report: Report { facts, readers, ..Report::default() },
             tracker: Tracker::new(self.history.map(|history| &history.exposure)),
@@ -52,8 +63,7 @@ impl Walker<'_> {
             tracked_bytes: 0,
         };
         reporter.report.replaced = self.replaced_borrowers();
-        let was_replaced = |borrower| self.history.is_some_and(|h| h.replaced.contains(&borrower));
-        let has_operators = self.defines_operator.is_some() || was_replaced(Borrower::Operator);
+        let has_operators = self.has_operators();
         for mut used in std::mem::take(&mut self.uses) {
             if self.graph.is_exhausted() {
                 break;
@@ -78,6 +88,11 @@ impl Walker<'_> {
         {
             reporter.add(fact);
         }
+        let mut earlier = Vec::new();
+        self.earlier(&reporter.report.facts, |fact| {
+            earlier.extend(self.graph.spend(fact_bytes(&fact)).then_some(fact));
+        });
+        reporter.report.facts.append(&mut earlier);
         let Reporter { mut report, tracker, .. } = reporter;
         report.is_complete = !self.graph.is_exhausted();
         report.exposure = tracker.added;
@@ -131,6 +146,13 @@ impl Walker<'_> {
             let of_class = owner.present().any(|target| target.origin == Origin::Class);
             let detail = if of_class { Some(Detail::Class) } else { sink.detail };
             reporter.attribute(&attribute.name, sink, detail, attribute.span);
+            self.members(attribute, sink.usage).for_each(|member| reporter.add(member));
+            if *is_deferred
+                && self.summarises
+                && self.graph.spend(slot::<String>() + text_bytes(&attribute.name))
+            {
+                reporter.report.attributes.push(attribute.name.to_string());
+            }
         }
     }
 }
@@ -169,6 +191,10 @@ impl Reporter<'_> {
             ..Fact::new(kind, name, sink.usage, span)
         };
         match value.target.origin {
+            // Its items are modules, so a policy needs to know that none is taken.
+            Origin::Name if sink.is_membership && text == "sys.modules" => {
+                self.add(Fact { detail: Some(Detail::Membership), ..fact(FactKind::Name, text) });
+            }
             Origin::Name => {
                 self.add(fact(FactKind::Name, text));
                 if matches!(sink.usage, Usage::Escape | Usage::Call)
@@ -201,7 +227,8 @@ impl Reporter<'_> {
                 self.budget.spend(text_bytes(global) + slot::<String>() + effect.bytes());
                 self.report.effects.push((global.into(), effect));
             }
-            Origin::Late | Origin::Getter | Origin::Class => {}
+            Origin::Late | Origin::Getter | Origin::Class | Origin::OwnClass | Origin::Instance => {
+            }
         }
     }
 

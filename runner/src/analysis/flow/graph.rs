@@ -30,8 +30,19 @@ pub(in crate::analysis) enum Origin {
     Getter,
     /// The class of an unknown object.
     Class,
+    /// A class that the code defines, with no base or decorator: `__main__` and its name.
+    OwnClass,
+    /// What calling a class returned: the class's qualified name.
+    Instance,
     /// Whatever a later call of the session binds to a global: its name and any attribute steps.
     Late,
+}
+
+impl Origin {
+    /// Whether it is an unknown object to every rule but those about members of classes.
+    pub(super) fn is_object(self) -> bool {
+        matches!(self, Self::OwnClass | Self::Instance)
+    }
 }
 
 /// Something that the analysis follows.
@@ -68,8 +79,8 @@ impl Value {
     fn aliased(&self, alias: &str, span: Span) -> Self {
         let alias = &alias[..alias.floor_char_boundary(MAX_VIA_BYTES)];
         let via = match self.via.as_deref() {
-            // No fact is made of these, so their way is never shown.
-            _ if self.target.origin == Origin::Late => None,
+            // No fact shows the way of these.
+            _ if self.target.origin == Origin::Late || self.target.origin.is_object() => None,
             None if self.target.text.rsplit('.').next() == Some(alias) => None,
             None => Some(alias.into()),
             Some(mut older) => {
@@ -96,11 +107,11 @@ impl Values {
         self.known.iter().any(|value| value.target == *target)
     }
 
-    /// Late targets have room of their own, so that they never crowd out present ones.
+    /// Late targets and objects have room of their own, so that they never crowd out names.
     fn is_full_for(&self, target: &Target) -> bool {
-        let present = self.present().count();
-        MAX_TARGETS
-            == if target.origin == Origin::Late { self.known.len() - present } else { present }
+        let room = |origin: Origin| (origin == Origin::Late, origin.is_object());
+        let same = self.known.iter().filter(|it| room(it.target.origin) == room(target.origin));
+        same.count() == MAX_TARGETS
     }
 
     /// The targets that are there now, as opposed to those that a later call may bring.
@@ -109,7 +120,7 @@ impl Values {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct NodeId(u32);
 
 /// The node of every value about which nothing is known. Nothing flows into it.
@@ -192,6 +203,15 @@ impl<'a> Graph<'a> {
         &self.nodes[node.0 as usize].values
     }
 
+    /// Each edge, with the node that it leaves.
+    pub(super) fn edges(&self) -> impl Iterator<Item = (NodeId, &Flow<'a>)> {
+        self.nodes.iter().zip(0..).flat_map(move |(node, id)| {
+            let edges =
+                std::iter::successors(node.edges, move |edge| self.edges[*edge as usize].next);
+            edges.map(move |edge| (NodeId(id), &self.edges[edge as usize].flow))
+        })
+    }
+
     /// Once true, the graph is incomplete and the code must be refused.
     pub(super) fn is_exhausted(&self) -> bool {
         self.budget.is_spent()
@@ -214,10 +234,12 @@ impl<'a> Graph<'a> {
         if !self.spend(values.known.len() * slot::<Value>()) {
             return;
         }
-        let known = values.known.iter().map(|value| Some(Value { span, ..value.clone() }));
-        let all = known.chain(values.unknown.then_some(None));
-        self.arriving.extend(all.map(|value| (node, value)));
+        let known = values.known.iter().map(|value| (node, Some(Value { span, ..value.clone() })));
+        self.arriving.extend(known);
         self.settle();
+        if values.unknown {
+            self.copy(UNKNOWN, node);
+        }
     }
 
     pub(super) fn copy(&mut self, from: NodeId, to: NodeId) {
@@ -279,6 +301,8 @@ impl<'a> Graph<'a> {
 
     fn carry(&mut self, edge: usize, value: Option<&Value>) {
         let arriving = &mut self.arriving;
+        let is_member = matches!(self.edges[edge].flow, Flow::Member(..));
+        let value = value.filter(|value| !(is_member && value.target.origin.is_object()));
         match (&self.edges[edge].flow, value) {
             (Flow::Copy(to), _) => arriving.push((*to, value.cloned())),
             (Flow::Alias(to, alias, span), _) => {

@@ -51,9 +51,13 @@ pub struct History {
     pub(super) assigned: FxHashMap<String, Values>,
     pub(super) effects: FxHashMap<String, FxHashSet<Effect>>,
     pub(super) open_stars: BTreeSet<String>,
+    /// The top-level modules that have been used.
+    pub(super) modules: BTreeSet<String>,
+    /// What the functions take of objects that could be of a library's class.
+    pub(super) attributes: BTreeSet<String>,
     pub(super) exposure: Exposure,
     pub(super) lent: FxHashSet<(Borrower, Target)>,
-    pub(super) readers: FxHashSet<String>,
+    pub(super) readers: BTreeSet<String>,
     pub(super) replaced: Vec<Borrower>,
     pub(super) needs_event_loop: bool,
     /// A call could not be summed up, so nothing more can be checked.
@@ -128,14 +132,12 @@ impl History {
         self.bytes += usize::from(effects.insert(effect)) * bytes;
     }
 
-    pub(super) fn add_open_star(&mut self, module: &str) {
-        let is_new = self.open_stars.insert(module.to_owned());
-        self.bytes += usize::from(is_new) * (slot::<String>() + text_bytes(module));
-    }
-
-    pub(super) fn add_reader(&mut self, global: String) {
-        let bytes = slot::<String>() + text_bytes(&global);
-        self.bytes += usize::from(self.readers.insert(global)) * bytes;
+    /// Adds `name` to one of the sets of names.
+    pub(super) fn add(&mut self, set: fn(&mut Self) -> &mut BTreeSet<String>, name: &str) {
+        if !set(self).contains(name) {
+            set(self).insert(name.to_owned());
+            self.bytes += slot::<String>() + text_bytes(name);
+        }
     }
 
     pub(super) fn add_lent(&mut self, lent: (Borrower, Target)) {

@@ -6,6 +6,8 @@
 //! leave behind, and `session` adds a call to it.
 
 mod calls;
+mod classes;
+mod drawn;
 mod exposure;
 mod expressions;
 mod facts;

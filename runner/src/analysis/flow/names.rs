@@ -84,7 +84,8 @@ impl<'a> Walker<'a> {
     pub(super) fn load(&mut self, name: &'a str) -> NodeId {
         let depth = self.depth();
         let id = self.variable(depth, self.mangle(name));
-        self.scopes[depth].read(id, &mut self.graph)
+        let node = self.scopes[depth].read(id, &mut self.graph);
+        self.as_loaded(node)
     }
 
     /// Whether code here, or an earlier call, has bound `name` so far.

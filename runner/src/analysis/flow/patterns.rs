@@ -5,9 +5,9 @@ use ruff_python_ast::{self as ast, Expr, Pattern};
 use super::graph::UNKNOWN;
 use super::scope::Changes;
 use super::sink::Sink;
-use super::walker::{Operand, Walker};
+use super::walker::{Operand, Source, Walker};
 use crate::analysis::fact::{Detail, Span, Usage, span};
-use crate::analysis::literal;
+use crate::analysis::syntax::literal;
 
 /// A value on its way to a target. A tuple that is unpacked on the spot hides nothing.
 enum Unpacked {
@@ -80,7 +80,7 @@ impl<'a> Walker<'a> {
         self.assign(target, Operand::of(UNKNOWN, span(target)));
     }
 
-    fn assign(&mut self, target: &'a Expr, value: Operand) {
+    pub(super) fn assign(&mut self, target: &'a Expr, value: Operand) {
         match target {
             Expr::Name(name) => {
                 self.put(value, Sink::ALIAS);
@@ -88,7 +88,11 @@ impl<'a> Walker<'a> {
             }
             Expr::Tuple(ast::ExprTuple { elts, .. }) | Expr::List(ast::ExprList { elts, .. }) => {
                 self.put(value, Sink::READ);
-                elts.iter().for_each(|item| self.assign_unknown(item));
+                let whole = if items(target).is_some() { value.node } else { UNKNOWN };
+                for (position, item) in elts.iter().enumerate() {
+                    let part = self.part_of(whole, |whole| Source::Unpacked(whole, position));
+                    self.assign(item, Operand::of(part, span(item)));
+                }
             }
             Expr::Starred(rest) => self.assign_unknown(&rest.value),
             Expr::Subscript(item) => {

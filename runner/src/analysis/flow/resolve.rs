@@ -11,7 +11,7 @@ use crate::analysis::budget::exceeded;
 use crate::analysis::fact::{Fact, FactKind, span};
 use crate::analysis::library;
 use crate::analysis::program::Program;
-use crate::analysis::source::syntax_error;
+use crate::analysis::text::place::syntax_error;
 use crate::outcome::CodeError;
 
 impl<'a> Walker<'a> {

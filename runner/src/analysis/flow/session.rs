@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::classes::module_of;
 use super::facts::Report;
 use super::graph::{Flow, NodeId, Origin, Value, Values};
 use super::history::{Effect, Global, History};
@@ -10,8 +11,9 @@ use super::sink::{Borrower, Sink};
 use super::walker::{Operand, Walker};
 use crate::analysis::budget::{slot, text_bytes};
 use crate::analysis::fact::{Detail, Fact, Span, Usage};
+use crate::analysis::library;
 use crate::analysis::program::Program;
-use crate::analysis::{library, parse};
+use crate::analysis::syntax::parse;
 
 impl History {
     /// Adds a call that is about to run, or has run. It may stop at any statement.
@@ -32,12 +34,16 @@ impl History {
         report.effects.into_iter().for_each(|(global, effect)| self.add_effect(global, effect));
         for star in report.facts.iter().filter(|fact| fact.detail == Some(Detail::Star)) {
             if library::star(&star.name).is_none() {
-                self.add_open_star(&star.name);
+                self.add(|it| &mut it.open_stars, &star.name);
             }
         }
         self.exposure.extend(report.exposure);
         report.lent.into_iter().for_each(|lent| self.add_lent(lent));
-        report.readers.into_iter().for_each(|global| self.add_reader(global));
+        report.readers.iter().for_each(|global| self.add(|it| &mut it.readers, global));
+        report.attributes.iter().for_each(|name| self.add(|it| &mut it.attributes, name));
+        for module in report.facts.iter().filter_map(module_of) {
+            self.add(|it| &mut it.modules, module);
+        }
         for (borrower, _) in report.replaced {
             // What was lent has now been reported as an escape, and what is lent later will be.
             self.lent.retain(|(to, _)| *to != borrower);

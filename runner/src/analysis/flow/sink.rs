@@ -18,6 +18,8 @@ pub(super) struct Sink {
     pub detail: Option<Detail>,
     pub arguments: Vec<Argument>,
     pub borrower: Option<Borrower>,
+    /// It is the right side of `in`.
+    pub is_membership: bool,
 }
 
 impl Sink {
@@ -26,11 +28,13 @@ impl Sink {
     pub(super) const OPERAND: Self = Self::lent(Borrower::Operator);
 
     pub(super) const fn new(usage: Usage, detail: Option<Detail>) -> Self {
-        Self { usage, detail, arguments: Vec::new(), borrower: None }
+        Self { usage, detail, arguments: Vec::new(), borrower: None, is_membership: false }
     }
 
     pub(super) const fn lent(borrower: Borrower) -> Self {
-        Self { usage: Usage::Read, detail: None, arguments: Vec::new(), borrower: Some(borrower) }
+        let mut sink = Self::new(Usage::Read, None);
+        sink.borrower = Some(borrower);
+        sink
     }
 
     pub(super) const fn escape(into: Detail) -> Self {

@@ -99,9 +99,9 @@ impl<'a> Walker<'a> {
             }
             Stmt::If(it) => self.conditional(it),
             Stmt::For(it) => {
-                self.read(&it.iter);
+                let items = self.iterate(&it.iter);
                 self.repeat(&it.orelse, |this| {
-                    this.assign_unknown(&it.target);
+                    this.assign(&it.target, Operand::of(items, span(&*it.target)));
                     this.block(&it.body);
                 });
             }
@@ -292,7 +292,8 @@ impl<'a> Walker<'a> {
         let outer = std::mem::replace(&mut self.class, it.name.trim_start_matches('_'));
         self.within(ScopeKind::Class, |this| this.block(&it.body));
         self.class = outer;
-        self.bind_unknown(&it.name);
+        let class = self.own_class(it);
+        self.bind(&it.name, class, span(&it.name));
     }
 
     fn decorators(&mut self, decorators: &'a [ast::Decorator]) {

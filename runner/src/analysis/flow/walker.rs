@@ -1,11 +1,13 @@
 //! The state of one walk over the tree. The other files give it a method for each part of Python.
 
+use ruff_python_ast::Expr;
 use ruff_text_size::Ranged;
+use rustc_hash::FxHashMap;
 
 use super::graph::{Graph, NodeId, UNKNOWN};
 use super::history::History;
 use super::scope::{Scope, ScopeKind, VariableId};
-use super::sink::Sink;
+use super::sink::{Borrower, Sink};
 use crate::analysis::budget::{self, Budget, argument_bytes, slot};
 use crate::analysis::fact::{Fact, Span, span};
 
@@ -16,6 +18,8 @@ pub(super) struct Call {
     /// The indexes of the arguments' uses, where there is anything to report.
     pub passed: Vec<Option<usize>>,
     pub result: NodeId,
+    /// The index of the use that subscripts the result on the spot.
+    pub item: Option<usize>,
     pub span: Span,
 }
 
@@ -34,6 +38,7 @@ impl Operand {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Use {
     pub operand: Operand,
     pub sink: Sink,
@@ -49,6 +54,27 @@ pub(super) struct Attribute<'a> {
     pub span: Span,
 }
 
+/// Where a node's unknown object comes from.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    /// A string, or a display of a tuple, list, set or dict.
+    Literal(&'a Expr),
+    /// A loop over a node, or over what its named method returns.
+    Item(NodeId, &'a str),
+    /// Unpacking a node: the item at this position.
+    Unpacked(NodeId, usize),
+    Elsewhere,
+}
+
+/// A call of `getattr` whose name is one of some literals.
+pub(super) struct Drawn<'a> {
+    /// The index of the call among the walker's uses.
+    pub used: usize,
+    pub names: Vec<&'a str>,
+    /// The nodes through which the lists of those names could be changed.
+    pub holders: Vec<NodeId>,
+}
+
 pub(super) struct Walker<'a> {
     pub tools: &'a [&'a str],
     pub history: Option<&'a History>,
@@ -60,6 +86,13 @@ pub(super) struct Walker<'a> {
     pub attributes: Vec<Attribute<'a>>,
     pub calls: Vec<Call>,
     pub imports: Vec<Fact>,
+    /// `None` unless the code spells `getattr`.
+    pub sources: Option<FxHashMap<NodeId, Source<'a>>>,
+    pub drawn: Vec<Drawn<'a>>,
+    /// Each `vars(object)`: the index of the call among the uses, and the object.
+    pub namespaces: Vec<(usize, NodeId)>,
+    /// Whether calling one of the code's classes may return an object of another.
+    pub defines_new: bool,
     /// The innermost class's name, without leading underscores.
     pub class: &'a str,
     /// How many compound statements are open.
@@ -96,6 +129,10 @@ impl<'a> Walker<'a> {
             attributes: Vec::new(),
             calls: Vec::new(),
             imports: Vec::new(),
+            sources: source.contains("getattr").then(FxHashMap::default),
+            drawn: Vec::new(),
+            namespaces: Vec::new(),
+            defines_new: source.contains("__new__"),
             class: "",
             blocks: 0,
             postponed: None,
@@ -111,6 +148,17 @@ impl<'a> Walker<'a> {
 
     pub(super) fn is_deferred(&self) -> bool {
         self.scopes.last().is_some_and(|scope| scope.is_deferred)
+    }
+
+    /// Whether this call or an earlier one gives a class a method that an operator would call.
+    pub(super) fn has_operators(&self) -> bool {
+        self.defines_operator.is_some()
+            || self.history.is_some_and(|history| history.replaced.contains(&Borrower::Operator))
+    }
+
+    /// The call that was walked last, if `node` is its result.
+    pub(super) fn call_with_result(&self, node: NodeId) -> Option<usize> {
+        self.calls.last().filter(|call| call.result == node).map(|_| self.calls.len() - 1)
     }
 
     pub(super) fn put(&mut self, operand: Operand, sink: Sink) {

@@ -25,17 +25,20 @@ const UNMISTAKABLE: [&str; 9] =
     ["builtins", "ctypes", "importlib", "inspect", "os", "pickle", "socket", "subprocess", "sys"];
 
 /// What packages commonly import by name. Their own members are hardly ever called this.
-const WELL_KNOWN: [(&str, &str); 12] = [
+const WELL_KNOWN: [(&str, &str); 15] = [
     ("CDLL", "ctypes.CDLL"),
     ("Popen", "subprocess.Popen"),
     ("attrgetter", "operator.attrgetter"),
     ("check_call", "subprocess.check_call"),
     ("check_output", "subprocess.check_output"),
+    ("cloudpickle", "cloudpickle"),
     ("environ", "os.environ"),
     ("environb", "os.environb"),
+    ("exec_", "builtins.exec"),
     ("get_type_hints", "typing.get_type_hints"),
     ("import_module", "importlib.import_module"),
     ("import_optional_dependency", "importlib.import_module"),
+    ("joblib", "joblib"),
     ("methodcaller", "operator.methodcaller"),
     ("putenv", "os.putenv"),
 ];

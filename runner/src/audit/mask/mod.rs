@@ -7,5 +7,4 @@ mod masker;
 #[cfg(test)]
 mod tests;
 
-pub use edit::MASKED;
 pub(super) use masker::{Mask, Masker};

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 
 use std::sync::Arc;
 
+use super::edit::MASKED;
 use super::*;
 use crate::json::Json;
 

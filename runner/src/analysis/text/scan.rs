@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+pub(in crate::analysis) enum Kind {
     /// A name, a keyword or a number's digits. Every character past ASCII counts as a letter.
     Word,
     /// A string's prefix and opening quotes.
@@ -26,7 +26,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Token {
+pub(in crate::analysis) struct Token {
     pub kind: Kind,
     pub range: Range<usize>,
 }
@@ -52,7 +52,7 @@ enum Within {
 /// Deeper f-strings are read as plain strings. No parser takes them.
 const MAX_NESTING: usize = 1000;
 
-pub(super) fn tokens(source: &str) -> impl Iterator<Item = Token> {
+pub(in crate::analysis) fn tokens(source: &str) -> impl Iterator<Item = Token> {
     let mut scanner = Scanner { bytes: source.as_bytes(), at: 0, within: Vec::new() };
     std::iter::from_fn(move || match scanner.within.last().copied() {
         Some(Within::String(string)) => Some(scanner.text(string, false)),
@@ -62,7 +62,7 @@ pub(super) fn tokens(source: &str) -> impl Iterator<Item = Token> {
 }
 
 /// `source` with a letter for each byte of its strings and comments.
-pub(super) fn blanked(source: &str) -> String {
+pub(in crate::analysis) fn blanked(source: &str) -> String {
     let mut bytes = source.as_bytes().to_vec();
     for Token { kind, range } in tokens(source) {
         match kind {

@@ -1,41 +1,18 @@
-//! The text that is checked, and places in it.
+//! Lines and columns, and errors that point at them.
 
 use std::sync::OnceLock;
 
 use crate::outcome::CodeError;
 
-/// Removes a byte-order mark and one outer Markdown fence, and ends every line with `\n`.
-pub fn clean(code: &str) -> String {
-    let code = code.strip_prefix('\u{feff}').unwrap_or(code);
-    if code.contains('\r') {
-        unfence(&code.replace("\r\n", "\n").replace('\r', "\n")).to_owned()
-    } else {
-        unfence(code).to_owned()
-    }
-}
-
-/// No Python program starts with a backtick, and none with `~~~` and a word is worth running.
-fn unfence(code: &str) -> &str {
-    let fenced = || {
-        let text = code.trim();
-        let mark = text.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;
-        let (opening, rest) = text.split_once('\n')?;
-        let width = opening.len() - opening.trim_start_matches(mark).len();
-        let body = rest.trim_end_matches(mark);
-        (width >= 3 && rest.len() - body.len() >= width).then(|| body.trim_end_matches([' ', '\t']))
-    };
-    fenced().unwrap_or(code)
-}
-
 /// Turns byte offsets into lines and columns, at a cost that does not depend on a line's length.
 #[derive(Debug, Default)]
-pub(super) struct Positions(OnceLock<Vec<(u32, u32)>>);
+pub(in crate::analysis) struct Positions(OnceLock<Vec<(u32, u32)>>);
 
 /// The distance in bytes between remembered positions.
 const STRIDE: usize = 256;
 
 impl Positions {
-    pub(super) fn of(&self, source: &str, offset: u32) -> (u32, u32) {
+    pub(in crate::analysis) fn of(&self, source: &str, offset: u32) -> (u32, u32) {
         let bytes = source.as_bytes();
         let marks = self.0.get_or_init(|| {
             let mut marks = vec![(1, 1)];
@@ -57,8 +34,13 @@ fn advance(from: (u32, u32), bytes: &[u8]) -> (u32, u32) {
     })
 }
 
+/// The line of one offset, counted from 1.
+pub(in crate::analysis) fn line_of(source: &str, offset: usize) -> usize {
+    1 + source.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
+
 /// A `SyntaxError` at `offset`, laid out as Python prints it.
-pub(super) fn syntax_error(source: &str, offset: u32, message: &str) -> CodeError {
+pub(in crate::analysis) fn syntax_error(source: &str, offset: u32, message: &str) -> CodeError {
     const CONTEXT: usize = 100;
     // An error at the end of the input belongs to the last line that has text.
     let offset = offset.min(source.trim_end().len() as u32);

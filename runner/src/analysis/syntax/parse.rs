@@ -6,10 +6,11 @@ use ruff_python_ast::visitor::transformer::{self, Transformer};
 use ruff_python_ast::{Expr, ExprNoneLiteral, Mod, Stmt};
 use ruff_python_parser::{Mode, ParseOptions, parse_unchecked};
 
-use super::budget::exceeded;
+use super::diagnosis::diagnose;
 use super::measure::{have_same_tokens, measure};
-use super::scan;
-use super::source::syntax_error;
+use crate::analysis::budget::exceeded;
+use crate::analysis::text::place::syntax_error;
+use crate::analysis::text::scan;
 use crate::outcome::CodeError;
 
 /// Source of no more bytes than this is within every limit.
@@ -18,7 +19,10 @@ const SHORT: usize = 100;
 const STACK_PER_LEVEL: usize = 8 << 10;
 
 /// Parses `source` and lends its statements to `read`, which may recurse over them.
-pub(super) fn with_tree<T>(source: &str, read: impl FnOnce(&[Stmt]) -> T) -> Result<T, CodeError> {
+pub(in crate::analysis) fn with_tree<T>(
+    source: &str,
+    read: impl FnOnce(&[Stmt]) -> T,
+) -> Result<T, CodeError> {
     if let Some(offset) = source.find('\0') {
         return Err(syntax_error(source, offset as u32, "source code cannot contain null bytes"));
     }
@@ -56,9 +60,7 @@ fn parse<T>(
     let stack = (depth + 16) * STACK_PER_LEVEL;
     stacker::maybe_grow(stack, stack, || {
         let parsed = parse_unchecked(text, ParseOptions::from(Mode::Module));
-        let error = parsed.errors().first().map(|error| {
-            syntax_error(source, error.location.start().into(), &error.error.to_string())
-        });
+        let error = parsed.errors().first().map(|error| diagnose(source, parsed.tokens(), error));
         let Mod::Module(mut module) = parsed.into_syntax() else {
             unreachable!("a module was asked for")
         };

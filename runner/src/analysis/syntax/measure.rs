@@ -3,7 +3,7 @@
 use ruff_python_ast::token::TokenKind;
 use ruff_python_parser::{Mode, lexer};
 
-use super::budget::{MAX_SOURCE_BYTES, MAX_TOKENS, exceeded};
+use crate::analysis::budget::{MAX_SOURCE_BYTES, MAX_TOKENS, exceeded};
 use crate::outcome::CodeError;
 
 /// CPython's own limit on open brackets.
@@ -22,7 +22,7 @@ pub(super) struct Measured {
     pub may_hide_code: bool,
 }
 
-pub(super) fn check_size(code: &str) -> Result<(), CodeError> {
+pub(in crate::analysis) fn check_size(code: &str) -> Result<(), CodeError> {
     if code.len() > MAX_SOURCE_BYTES {
         let size = code.len();
         return Err(exceeded(format!("the code is {size} bytes; the limit is {MAX_SOURCE_BYTES}")));

@@ -3,14 +3,14 @@
 use ruff_python_ast::{Expr, Number, UnaryOp};
 
 /// The expression's value as JSON, if it is a literal that JSON can hold.
-pub(super) fn json(expr: &Expr) -> Option<String> {
+pub(in crate::analysis) fn json(expr: &Expr) -> Option<String> {
     let mut text = String::new();
     write(expr, &mut text)?;
     text.shrink_to_fit();
     Some(text)
 }
 
-pub(super) fn quote(text: &str) -> String {
+pub(in crate::analysis) fn quote(text: &str) -> String {
     // Sized ahead: control characters take six bytes each, and growing could double that.
     let escapes = text.bytes().map(|byte| match byte {
         b'"' | b'\\' | b'\n' | b'\t' => 1,
@@ -71,7 +71,7 @@ fn write_all<T>(
 
 /// A part of a replacement field.
 #[derive(Debug, PartialEq)]
-pub(super) enum Step<'a> {
+pub(in crate::analysis) enum Step<'a> {
     /// A field begins, with the argument's position or keyword; empty for the next one.
     Argument(&'a str),
     /// Such as `.real`.
@@ -81,7 +81,7 @@ pub(super) enum Step<'a> {
 }
 
 /// What `str.format` would look up, within format specifications too.
-pub(super) fn format_steps(template: &str) -> impl Iterator<Item = Step<'_>> {
+pub(in crate::analysis) fn format_steps(template: &str) -> impl Iterator<Item = Step<'_>> {
     fn take<'a>(rest: &mut &'a str, ends: &[char]) -> &'a str {
         let taken;
         (taken, *rest) = rest.split_at(rest.find(ends).unwrap_or(rest.len()));

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::fact::{Span, vocabulary};
+use crate::analysis::fact::{Span, vocabulary};
 
 /// A node of the syntax tree, which is a list in pre-order.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -3,12 +3,12 @@
 use ruff_python_ast::{self as ast, Expr, Pattern, Stmt};
 use ruff_text_size::{Ranged, TextRange};
 
-use super::fact::span;
 use super::node::{Node, NodeKind as K};
 use super::{literal, parse};
+use crate::analysis::fact::span;
 
 /// The tree of `source`, which is known to parse.
-pub(super) fn flatten(source: &str) -> Vec<Node> {
+pub(in crate::analysis) fn flatten(source: &str) -> Vec<Node> {
     let flatten = |body: &[Stmt]| {
         let mut tree = Tree { source, nodes: Vec::new(), parent: None };
         let whole = TextRange::up_to((source.len() as u32).into());
