@@ -42,10 +42,10 @@ def paying(client):
 
 def test_changes_are_grouped_by_rule_with_examples(audited, replay, changes):
     client = audited()
-    for code in ["x = 1\nimport random", "import sqlite3, random", "import yaml", "def", "1"]:
+    for code in ["x = 1\nimport random", "import sqlite3, random", "import dill", "def", "1"]:
         client.execute(code)
     assert changes(client.audit)[0] == []
-    done = replay(client.audit, NO_RANDOM.replace("}", ', allow = ["yaml"] }'))
+    done = replay(client.audit, NO_RANDOM.replace("}", ', allow = ["dill"] }'))
     assert done.returncode == 1
     assert "imports/module: 1 run, deny -> allow" in done.stdout
     assert f"{client.audit}:1: import random" in done.stdout
