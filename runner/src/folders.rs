@@ -45,5 +45,6 @@ fn private(path: &Path) -> Result<PathBuf> {
         rustix::fs::access(path, rustix::fs::Access::WRITE_OK)
             .with_context(|| format!("cannot write to {path:?}"))?;
     }
-    Ok(fs::canonicalize(path)?)
+    // Without Windows' `\\?\` prefix, under which `/` and `..` would lose their meaning for code.
+    Ok(dunce::canonicalize(path)?)
 }

@@ -45,6 +45,7 @@ pub mod memory;
 mod offload;
 pub mod outcome;
 pub mod policy;
+mod process_group;
 mod queue;
 mod random;
 pub mod reload;

@@ -52,6 +52,13 @@ class Launch(NamedTuple):
     configuration: bytes = b""
 
 
+def _own_interpreter() -> str:
+    """Empty in a frozen or embedding program, where `sys.executable` is that program."""
+    is_python = os.path.basename(sys.executable or "").lower().startswith("python")
+    is_usable = sys.implementation.name == "cpython" and not getattr(sys, "frozen", False)
+    return sys.executable if is_python and is_usable else ""
+
+
 def _spawn(launch: Launch, *arguments: str, keep: tuple[int, ...] = ()) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(
@@ -60,6 +67,7 @@ def _spawn(launch: Launch, *arguments: str, keep: tuple[int, ...] = ()) -> subpr
             # Lines that nobody wants would cost every run a thread's wake-up.
             env={
                 "CODEWARD_LOG": "info" if log.isEnabledFor(logging.INFO) else "warn",
+                "CODEWARD_PYTHON": _own_interpreter(),
                 **os.environ,
             },
             stdin=subprocess.PIPE,

@@ -51,7 +51,9 @@ impl LogFile {
         check_size_limit(length + line.len() as u64 + 1)?;
         self.lock()?;
         let written = self.append_locked(line);
-        self.file.unlock().and(written)
+        // A written line must not be reported as lost, or it would be written again.
+        let _ = self.file.unlock();
+        written
     }
 
     /// Writes a line now, or as soon as the file can be written again.

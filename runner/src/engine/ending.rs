@@ -58,6 +58,10 @@ pub fn cause_of_death(exit: Option<Exit>) -> Option<CodeError> {
         Some(Exit::Code(SHIM_FAILED)) => {
             ("WorkerError", "the worker gave up, with status 70; see stderr".into())
         }
+        // Windows ends a process that faults with the fault's code, which is in this range.
+        Some(Exit::Code(code)) if cfg!(windows) && code.cast_unsigned() >> 28 == 0xC => {
+            ("WorkerCrash", format!("the worker was ended by exception {code:#X}"))
+        }
         Some(Exit::Code(code)) => ("SystemExit", format!("the code exited with status {code}")),
         Some(Exit::Signal(signal)) => {
             let name = match signal {

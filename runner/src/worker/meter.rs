@@ -15,9 +15,10 @@ const MAX_THREADS: u32 = 512;
 #[derive(Clone)]
 pub struct Meter {
     pub process: Arc<dyn Process>,
+    /// Dropped before `scratch`, since Windows cannot remove a folder that this holds open.
+    pub tracker: Arc<Tracker>,
     /// Absent with a private root, where a tmpfs holds the code to its limit.
     pub scratch: Option<Arc<Scratch>>,
-    pub tracker: Arc<Tracker>,
     pub limits: Arc<Limits>,
 }
 

@@ -176,8 +176,8 @@ impl Mount {
     }
 
     fn is_current(&self) -> bool {
-        self.landmark.is(self.host.symlink_metadata())
-            && (self.named.0 == self.host || self.landmark.is(self.named.0.metadata()))
+        self.landmark.is_at(&self.host, false)
+            && (self.named.0 == self.host || self.landmark.is_at(&self.named.0, true))
     }
 
     fn clashes(&self, other: &Self) -> bool {

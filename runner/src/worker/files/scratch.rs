@@ -141,12 +141,38 @@ pub fn sweep() {
 }
 
 fn discard(top: &Path) {
-    match patiently(|| remove_tree(top)) {
+    // On Windows a file stays while it is open: in a process that is dying, or in a virus scanner.
+    let mut removed = patiently(|| remove_tree(top));
+    for _ in 0..if cfg!(windows) { 40 } else { 0 } {
+        if removed.is_ok() || !top.exists() {
+            break;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        removed = remove_tree(top);
+    }
+    match removed {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
             tracing::warn!(path = ?top, %error, "a scratch folder could not be removed");
         }
         _ => {}
     }
+}
+
+/// Windows keeps a file that is marked read-only, and counts a link to a folder as a folder.
+fn remove_file(path: &Path) -> io::Result<()> {
+    fs::remove_file(path).or_else(|error| {
+        if cfg!(unix) {
+            return Err(error);
+        }
+        let found = path.symlink_metadata()?;
+        if found.is_symlink() {
+            return fs::remove_dir(path);
+        }
+        let mut permissions = found.permissions();
+        #[allow(clippy::permissions_set_readonly_false, reason = "it is not reached on Unix")]
+        permissions.set_readonly(false);
+        fs::set_permissions(path, permissions).and_then(|()| fs::remove_file(path))
+    })
 }
 
 /// Code chooses the depth and the modes, so this does not recurse: it moves each folder that it
@@ -158,7 +184,7 @@ fn remove_tree(top: &Path) -> io::Result<()> {
         for entry in folder.read_dir()? {
             let (kind, path) = entry.and_then(|entry| Ok((entry.file_type()?, entry.path())))?;
             if !kind.is_dir() {
-                fs::remove_file(path)?;
+                remove_file(&path)?;
             } else if path != lifted {
                 #[cfg(unix)]
                 fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;

@@ -18,7 +18,8 @@ pub struct Trail {
 impl Trail {
     pub fn of(path: &Path) -> Self {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        Self::by(&path, &mut |step| step.read_link().ok())
+        let trail = Self::by(&path, &mut |step| step.read_link().ok());
+        if cfg!(target_os = "linux") { trail } else { Self { end: as_stored(trail.end), ..trail } }
     }
 
     /// Resolves an absolute path in another view of the files, whose links `read_link` reads.
@@ -53,6 +54,16 @@ impl Trail {
             }
         }
     }
+}
+
+/// One spelling for a path, where case, short names or a prefix give it several.
+fn as_stored(path: PathBuf) -> PathBuf {
+    let respelt = path.ancestors().find_map(|existing| {
+        let mut stored = dunce::canonicalize(existing).ok()?;
+        stored.extend(path.strip_prefix(existing).ok()?);
+        Some(stored)
+    });
+    respelt.unwrap_or(path)
 }
 
 /// Whether one path is the other, or beneath it.

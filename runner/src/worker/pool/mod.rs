@@ -1,5 +1,7 @@
 //! Starting workers, keeping spare ones, and ending them.
 
+#[cfg(windows)]
+mod callback;
 mod fonts;
 #[cfg(target_os = "linux")]
 mod fork;

@@ -2,9 +2,6 @@
 
 pub use platform::Pipe;
 
-/// A pipe's usual capacity.
-const CHUNK: usize = 64 << 10;
-
 impl Pipe {
     /// What a worker that failed to start left in the pipe.
     pub async fn last_words(&mut self) -> String {
@@ -22,8 +19,10 @@ mod platform {
 
     use tokio::io::Interest;
 
-    use super::CHUNK;
     use crate::worker::reactor::{Registered, register};
+
+    /// A pipe's usual capacity.
+    const CHUNK: usize = 64 << 10;
 
     /// The reactor learns of it only when it is first waited on, so a short run's prints wake
     /// nobody.
@@ -69,49 +68,64 @@ mod platform {
     }
 }
 
-#[cfg(not(unix))]
+#[cfg(windows)]
 mod platform {
     use std::io::{self, Read};
+    use std::os::windows::io::{AsRawHandle, FromRawHandle};
+    use std::ptr::{null, null_mut};
     use std::time::Duration;
 
-    use tokio::sync::mpsc;
+    use windows_sys::Win32::System::Pipes::{CreatePipe, PeekNamedPipe};
 
-    use super::CHUNK;
+    /// The default of 4 KiB would make a worker wait for every look.
+    const CAPACITY: u32 = 1 << 20;
+    const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
 
-    /// How long the reading thread gets to pass on what was already written.
-    const SETTLE: Duration = Duration::from_millis(20);
-
-    /// Windows cannot poll an anonymous pipe, so a thread reads it.
-    pub struct Pipe(mpsc::Receiver<Vec<u8>>);
+    /// Windows cannot wait on an anonymous pipe, so it is looked at from time to time. A thread
+    /// that read it could still hold a run's last bytes when the run is over.
+    pub struct Pipe(io::PipeReader);
 
     impl Pipe {
         /// The pipe, and the end that the worker writes to.
         pub fn new() -> io::Result<(Self, io::PipeWriter)> {
-            let (mut reader, writer) = io::pipe()?;
-            let (sender, receiver) = mpsc::channel(1);
-            std::thread::Builder::new().spawn(move || {
-                let mut chunk = vec![0; CHUNK];
-                while let Ok(size @ 1..) = reader.read(&mut chunk) {
-                    if sender.blocking_send(chunk[..size].to_vec()).is_err() {
-                        break;
-                    }
+            let (mut reader, mut writer) = (null_mut(), null_mut());
+            // SAFETY: on success both are new handles, which nothing else owns.
+            unsafe {
+                if CreatePipe(&mut reader, &mut writer, null(), CAPACITY) == 0 {
+                    return Err(io::Error::last_os_error());
                 }
-            })?;
-            Ok((Self(receiver), writer))
+                let reader = io::PipeReader::from_raw_handle(reader);
+                Ok((Self(reader), io::PipeWriter::from_raw_handle(writer)))
+            }
         }
 
         /// Waits for bytes and appends them; false at the end. Safe to cancel.
         pub async fn read(&mut self, out: &mut Vec<u8>) -> bool {
-            self.0.recv().await.map(|chunk| out.extend(chunk)).is_some()
+            // A worker that never stops writing must not keep the thread.
+            tokio::task::coop::consume_budget().await;
+            loop {
+                match self.append(out) {
+                    Ok(0) => tokio::time::sleep(BETWEEN_LOOKS).await,
+                    read => return read.is_ok(),
+                }
+            }
         }
 
         /// Appends what has been written so far.
         pub async fn read_left(&mut self, out: &mut Vec<u8>) {
-            for _ in 0..64 {
-                if tokio::time::timeout(SETTLE, self.read(out)).await != Ok(true) {
-                    break;
-                }
+            let _ = self.append(out);
+        }
+
+        /// Reads only what is there, and so never blocks. It fails at the end.
+        fn append(&self, out: &mut Vec<u8>) -> io::Result<usize> {
+            let (pipe, mut there) = (self.0.as_raw_handle(), 0);
+            // SAFETY: the handle is open, and all the other pointers are optional.
+            if unsafe { PeekNamedPipe(pipe, null_mut(), 0, null_mut(), &mut there, null_mut()) }
+                == 0
+            {
+                return Err(io::Error::last_os_error());
             }
+            (&self.0).take(there.into()).read_to_end(out)
         }
     }
 }

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::handle::{Exit, Process, Worker};
 use super::pipe::Pipe;
+use crate::process_group::ProcessGroup;
 use crate::worker::files::landmark::Landmark;
 use crate::worker::files::scratch::ScratchRoot;
 use crate::worker::protocol::{Channel, Socket};
@@ -32,8 +33,7 @@ pub async fn spawn(settings: &Settings, root: &Arc<ScratchRoot>) -> Result<(Work
 
     let payload_limit = settings.config.limits.result_bytes;
     let started = async {
-        let (child, socket) = connect(command).await?;
-        let process = Spawned::watch(child);
+        let (process, socket) = connect(command).await?;
         let mut channel = Channel::new(socket, payload_limit.max(1 << 16));
         let setup = json!({
             "preload": settings.config.preload,
@@ -44,6 +44,9 @@ pub async fn spawn(settings: &Settings, root: &Arc<ScratchRoot>) -> Result<(Work
         let FromWorker::Done(Some(identity)) = channel.receive().await? else {
             bail!("it did not say what it is");
         };
+        // On Unix the shim has set this limit itself.
+        #[cfg(windows)]
+        process.group.limit_memory(settings.config.limits.memory_bytes)?;
         Ok((process, channel, identity.to()?))
     };
     let started =
@@ -69,68 +72,49 @@ fn open_folder(path: &Path) -> std::io::Result<std::fs::File> {
 
 /// The channel arrives as standard input, which the shim then replaces.
 #[cfg(unix)]
-async fn connect(mut command: Command) -> Result<(Child, Socket)> {
+async fn connect(mut command: Command) -> Result<(Spawned, Socket)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
-    let child = command.stdin(std::os::fd::OwnedFd::from(theirs)).spawn()?;
-    Ok((child, Socket::from_std(ours)?))
+    let (child, group) = ProcessGroup::spawn(command.stdin(std::os::fd::OwnedFd::from(theirs)))?;
+    Ok((Spawned::watch(child, group, || ()), Socket::from_std(ours)?))
 }
 
-/// The worker calls back on loopback, and proves itself with a secret from its standard input.
-#[cfg(not(unix))]
-async fn connect(mut command: Command) -> Result<(Child, Socket)> {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
-    let random = || getrandom::u64().map_err(|error| anyhow::anyhow!("{error}"));
-    let token = format!("{:016x}{:016x}", random()?, random()?);
-    let mut child = command.stdin(std::process::Stdio::piped()).spawn()?;
-    let invitation = format!("{} {token}\n", listener.local_addr()?.port());
-    child.stdin.take().context("no standard input")?.write_all(invitation.as_bytes()).await?;
-    let (mut socket, _) = tokio::select! {
-        accepted = listener.accept() => accepted?,
-        status = child.wait() => bail!("{}", status?),
-    };
-    let mut shown = [0; 32];
-    socket.read_exact(&mut shown).await?;
-    anyhow::ensure!(shown == token.as_bytes(), "another process took the worker's connection");
-    socket.set_nodelay(true)?;
-    Ok((child, socket))
+#[cfg(windows)]
+async fn connect(mut command: Command) -> Result<(Spawned, Socket)> {
+    let (mut child, group) = ProcessGroup::spawn(command.stdin(std::process::Stdio::piped()))?;
+    let (socket, far_end) = super::callback::accept(&mut child).await?;
+    Ok((Spawned::watch(child, group, move || far_end.finish()), socket))
 }
 
 struct Spawned {
     pid: Option<u32>,
+    group: Arc<ProcessGroup>,
     libraries: Vec<Landmark>,
     doomed: CancellationToken,
     exit: watch::Receiver<Option<Exit>>,
 }
 
 impl Spawned {
-    fn watch(mut child: Child) -> Self {
-        let (pid, doomed) = (child.id(), CancellationToken::new());
+    /// `on_exit` is called when the process has ended, and kept until the worker is dropped.
+    fn watch(mut child: Child, group: ProcessGroup, on_exit: impl Fn() + Send + 'static) -> Self {
+        let (pid, doomed, group) = (child.id(), CancellationToken::new(), Arc::new(group));
         let (report, exit) = watch::channel(None);
-        let killed = doomed.clone();
+        let (killed, others) = (doomed.clone(), group.clone());
         tokio::spawn(async move {
-            if killed.run_until_cancelled(child.wait()).await.is_none() {
-                let _ = child.start_kill();
-            }
+            killed.run_until_cancelled(child.wait()).await;
+            others.kill();
+            // Unconfined code can leave its group.
+            let _ = child.start_kill();
             let status = child.wait().await.unwrap_or_default();
             #[cfg(unix)]
             let signal = std::os::unix::process::ExitStatusExt::signal(&status);
             #[cfg(not(unix))]
             let signal = None;
-            #[cfg(unix)]
-            signal_group(pid, rustix::process::Signal::KILL);
+            on_exit();
             report.send_replace(signal.map(Exit::Signal).or(status.code().map(Exit::Code)));
+            report.closed().await;
         });
-        Self { pid, libraries: Vec::new(), doomed, exit }
-    }
-}
-
-#[cfg(unix)]
-fn signal_group(leader: Option<u32>, signal: rustix::process::Signal) {
-    if let Some(group) = leader.and_then(|pid| rustix::process::Pid::from_raw(pid as i32)) {
-        let _ = rustix::process::kill_process_group(group, signal);
+        Self { pid, group, libraries: Vec::new(), doomed, exit }
     }
 }
 
@@ -139,20 +123,12 @@ impl Process for Spawned {
         self.doomed.cancel();
     }
 
-    #[cfg(unix)]
     fn pause(&self, paused: bool) {
-        use rustix::process::Signal;
-        signal_group(self.pid(), if paused { Signal::STOP } else { Signal::CONT });
+        self.group.pause(paused);
     }
 
-    /// Windows has no documented way to stop a process.
-    #[cfg(not(unix))]
-    fn pause(&self, _paused: bool) {}
-
     fn interrupt(&self) -> bool {
-        #[cfg(unix)]
-        signal_group(self.pid(), rustix::process::Signal::INT);
-        cfg!(unix)
+        self.group.interrupt()
     }
 
     fn replaced_library(&self) -> Option<&Path> {

@@ -34,7 +34,9 @@ impl Settings {
             mounts.protect("other runs' files", &crate::folders::temporary()?)?;
             mounts.protect("the runner", &std::env::current_exe()?)?;
         }
-        let python = interpreter::locate(config.python.as_deref()).await?;
+        let default = std::env::var_os("CODEWARD_PYTHON").filter(|path| !path.is_empty());
+        let named = config.python.as_deref().or(default.as_deref().map(Path::new));
+        let python = interpreter::locate(named).await?;
         mounts.protect("the interpreter", &python)?;
         let variables =
             environment::build(&config.env, cfg!(windows), |name| std::env::var_os(name));

@@ -14,11 +14,11 @@ from .values import decode, encode
 
 def _connect() -> _socket.socket:
     if sys.platform == "win32":
-        port, token = sys.stdin.readline().split()
+        port, token, runner = sys.stdin.readline().split()
         socket = _socket.socket()
         socket.connect(("127.0.0.1", int(port)))
         socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
-        socket.sendall(token.encode())
+        socket.sendall(token.encode() + socket.share(int(runner)))
     else:
         os.closerange(3, 1024)
         socket = _socket.socket(fileno=os.dup(0))

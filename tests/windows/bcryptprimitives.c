@@ -1,0 +1,7 @@
+/* Rust takes random numbers from a library that Windows 10 has and Wine 8 lacks. */
+#include <windows.h>
+#include <ntsecapi.h>
+
+__declspec(dllexport) BOOL WINAPI ProcessPrng(PBYTE data, SIZE_T size) {
+  return RtlGenRandom(data, size);
+}
