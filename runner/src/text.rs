@@ -1,4 +1,4 @@
-//! Untrusted text, made safe to show.
+//! Untrusted text, made safe to show; and patterns for names.
 
 use std::borrow::Cow;
 
@@ -23,4 +23,11 @@ pub fn visible(text: &str) -> Cow<'_, str> {
         }
     }
     Cow::Owned(shown)
+}
+
+/// Whether `name` fits a pattern in which `*` stands for any text.
+pub(crate) fn matches(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
+    let Some(name) = name.strip_prefix(start) else { return false };
+    (0..=name.len()).filter_map(|at| name.get(at..)).any(|end| matches(rest, end))
 }

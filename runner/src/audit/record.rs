@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Mode;
 use crate::json::Json;
 use crate::outcome::{Finding, Status};
-use crate::policy::{Context, Decision, PolicyInfo};
+use crate::policy::{Amount, Context, Decision, Origins, PolicyInfo};
 
 /// The format that this release writes.
 pub const VERSION: u32 = 1;
@@ -17,7 +17,7 @@ pub const VERSION: u32 = 1;
 pub struct Header<'a> {
     /// The format.
     pub version: u32,
-    /// `run` or `tool_call`.
+    /// `run`, `tool_call` or `reload`.
     pub kind: &'a str,
 }
 
@@ -75,6 +75,26 @@ pub(super) struct CallAhead<'a> {
     pub run_so_far: Option<RunRecord>,
 }
 
+/// A `reload` line.
+#[derive(Serialize)]
+pub(super) struct Reload<'a> {
+    pub time: String,
+    /// If not, the policies and tools from before stay in force.
+    pub ok: bool,
+    pub changes: &'a [ChangeRecord],
+    /// Those now in force at the top level.
+    pub policies: Vec<PolicyRecord>,
+}
+
+/// A key of the configuration that differs. Its value is left out, since it may be a secret.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ChangeRecord {
+    /// Its dotted path, in which an `id` names an entry of a list.
+    pub key: String,
+    /// `added`, `removed` or `changed`.
+    pub change: &'static str,
+}
+
 /// A run's place in its session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SessionRecord {
@@ -111,6 +131,9 @@ pub struct ApprovalRecord {
     /// The answer, if the question was put.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved: Option<bool>,
+    /// The totals of the budgets that were read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub totals: Vec<Amount>,
 }
 
 /// A rule of a policy.
@@ -133,6 +156,12 @@ pub struct CallRecord {
     /// The arguments are not exactly what the policies saw.
     #[serde(default, skip_serializing_if = "is_false")]
     pub masked: bool,
+    /// Where its arguments came from, if a policy wanted to know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origins: Option<Arc<Origins>>,
+    /// The set that came into force during the run, and judged this call and those after it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policies: Option<Vec<PolicyRecord>>,
     /// Absent if the call failed before it reached the approvers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<ApprovalRecord>,

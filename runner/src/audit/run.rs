@@ -14,7 +14,7 @@ use crate::analysis::{MAX_SOURCE_BYTES, Program};
 use crate::config::Config;
 use crate::json::{Json, escaped_len, prefix_within};
 use crate::outcome::{Outcome, Status};
-use crate::policy::{Call, Context, PolicySet, Ruling};
+use crate::policy::{Amount, Call, Context, Origins, PolicySet, Ruling};
 
 /// Room for a usual record, beside its code and tools. A larger one that then does not fit waits
 /// in memory.
@@ -125,6 +125,23 @@ impl RunLog {
         self.with(|run| run.add_call(index, call)).unwrap_or(Ok(()))
     }
 
+    /// Other policies judge this call and those after it.
+    pub fn policies_swapped(&self, index: usize, set: &PolicySet) {
+        let records = || set.policies().map(PolicyRecord::from).collect();
+        self.with(|run| run.record.tool_calls[index].policies = Some(records()));
+    }
+
+    /// Where a call's arguments came from. Blocks.
+    pub fn call_traced(&self, index: usize, origins: &Origins) {
+        self.with(|run| {
+            let masked =
+                origins.iter().map(|(name, of)| (run.masker.text(name).into(), of.clone()));
+            let origins: Origins = masked.collect();
+            run.call_bytes += Json::of(&origins).as_str().len();
+            run.record.tool_calls[index].origins = Some(origins.into());
+        });
+    }
+
     /// The approvers' ruling on a call, and the answer if somebody was asked.
     pub fn call_ruled(&self, index: usize, ruling: &Ruling, approved: Option<bool>) {
         self.with(|run| {
@@ -212,7 +229,13 @@ impl Open {
     }
 
     fn approval(&self, ruling: &Ruling, approved: Option<bool>) -> ApprovalRecord {
+        let masked = |total: &Amount| {
+            let mut total = total.clone();
+            total.account.key = self.masker.message(&total.account.key);
+            total
+        };
         ApprovalRecord {
+            totals: ruling.spending.read.iter().map(masked).collect(),
             decision: ruling.decision,
             rules: ruling.causes().map(RuleRecord::from).collect(),
             reason: self.masker.message(&ruling.reason),
@@ -237,6 +260,8 @@ impl Open {
                 name,
                 masked: arguments.as_ref() != Some(given),
                 arguments,
+                origins: None,
+                policies: None,
                 approval: None,
                 status: Status::Cancelled,
                 ended_before: None,
@@ -316,7 +341,7 @@ impl Open {
     }
 }
 
-fn stamp(time: SystemTime) -> String {
+pub(super) fn stamp(time: SystemTime) -> String {
     humantime::format_rfc3339_micros(time).to_string()
 }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use codeward::{Checker, Request, Status, Verdict};
 use serde::Serialize;
 
+use super::assumed::Assumed;
 use super::source::Source;
 use super::{Options, report};
 
@@ -21,6 +22,8 @@ pub struct Args {
     /// The code itself
     #[arg(short, value_name = "CODE", conflicts_with = "files", allow_hyphen_values = true)]
     code: Option<String>,
+    #[command(flatten)]
+    assumed: Assumed,
     /// Print each verdict as one line of JSON
     #[arg(long)]
     json: bool,
@@ -49,6 +52,7 @@ pub fn run(mut args: Args, options: &Options) -> Result<ExitCode> {
 }
 
 async fn check_all(checker: &Checker, args: Args) -> Result<ExitCode> {
+    let assumed = args.assumed.request(checker);
     let several = args.files.len() > 1;
     let files = args.files.iter().map(|path| Source::read(path));
     let (mut worst, mut unreadable) = (Status::Ok, false);
@@ -58,7 +62,7 @@ async fn check_all(checker: &Checker, args: Args) -> Result<ExitCode> {
             unreadable = true;
             continue;
         };
-        let request = Request { code: source.code.clone(), ..Request::default() };
+        let request = Request { code: source.code.clone(), ..assumed.clone() };
         let verdict = checker.check(&request).await?;
         if args.json {
             report::json(&Named { file: several.then_some(&source.name), verdict: &verdict })?;

@@ -1,5 +1,6 @@
 //! The command line: thin front doors over the library.
 
+mod assumed;
 mod check;
 mod doctor;
 mod mcp;

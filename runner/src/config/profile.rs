@@ -8,6 +8,7 @@ use serde::Deserialize;
 use toml::{Table, Value};
 
 use super::{Config, Env, Isolation, Limits, Mount, PolicyConfig, nearest};
+use crate::text::matches;
 
 /// The keys of a profile, and their types. A profile is kept as it was written, since only that
 /// says which keys it sets; this is read beside it, for errors that have a line.
@@ -80,10 +81,4 @@ fn lay_over(base: &mut Table, over: Table) {
             (_, value) => drop(base.insert(key, value)),
         }
     }
-}
-
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
-    let Some(name) = name.strip_prefix(start) else { return false };
-    (0..=name.len()).filter_map(|at| name.get(at..)).any(|end| matches(rest, end))
 }

@@ -9,6 +9,7 @@ use crate::config::Config;
 use crate::offload;
 use crate::outcome::{CodeError, Verdict};
 use crate::policy::{Judge, PolicySet};
+use crate::tools::ToolSpec;
 use crate::tools::configured::ConfiguredTools;
 
 /// The policies and the configured tools. It can judge code, and starts no interpreter.
@@ -33,6 +34,16 @@ impl Checker {
     /// The judge that a check would ask, or why the code could not be analysed.
     pub async fn judge(&self, request: &Request) -> Result<Result<Judge, CodeError>, RunError> {
         self.with_case(request, |case| case.judge).await
+    }
+
+    /// The policies that it asks.
+    pub fn policies(&self) -> &PolicySet {
+        &self.0.policies
+    }
+
+    /// The tools that the configuration provides.
+    pub fn configured_tools(&self) -> &[ToolSpec] {
+        self.0.configured.specs()
     }
 
     /// Ends the configured tools' processes.

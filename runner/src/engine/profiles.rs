@@ -1,6 +1,6 @@
 //! The profiles in force, which a swap replaces together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, RwLock};
 
 use anyhow::{Context, Result};
@@ -72,6 +72,8 @@ impl Generation {
             if configs.len() > 1 {
                 protect(&workers, &configs)?;
             }
+            let unmatched = policies.0.values().flat_map(|set| set.unmatched_tools(tools.specs()));
+            BTreeSet::from_iter(unmatched).iter().for_each(|warning| tracing::warn!("{warning}"));
             let profiles = configs.into_iter().zip(workers).map(|(config, workers)| {
                 let (limits, set) = (config.limits.clone().into(), policies.of(&config).clone());
                 let rulebook = Rulebook::new(config.into(), set, tools.clone())?;

@@ -1,13 +1,10 @@
 //! What approvers know about a call, beside its arguments.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::budget::Totals;
 use super::history::CallHistory;
-
-/// For each argument of a call, where its value came from.
-pub type Origins = BTreeMap<String, Vec<String>>;
+use super::origins::Origins;
 
 /// All that a decision about a call depends on, beside the call and its run. The engine has it from
 /// the run and the store, replay from the audit log, and a case from its file.

@@ -26,8 +26,8 @@ pub(super) enum Fault {
     #[error("gave a bad answer: {0}")]
     BadAnswer(String),
     #[error(
-        "asked for earlier calls whose arguments were not kept: there were over {} MiB, or the \
-         runner was short of memory",
+        "asked for earlier calls whose arguments were not kept: there were over {} MiB, the \
+         runner was short of memory, or no policy watched calls when they were made",
         super::history::KEPT_BYTES >> 20
     )]
     Forgotten,

@@ -4,20 +4,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
 
+use super::call::Call;
+use super::origins::Provenance;
 use crate::json::Json;
 use crate::outcome::Status;
 
 /// Arguments are kept up to this total. An approver that asks for later ones faults.
 pub(super) const KEPT_BYTES: usize = 32 << 20;
-
-/// A tool call.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Call {
-    /// The tool.
-    pub name: String,
-    /// A JSON object.
-    pub arguments: Json,
-}
 
 /// The calls of a run or a session so far. A clone costs nothing and is a snapshot: it does not
 /// see later calls or statuses.
@@ -26,6 +19,8 @@ pub struct CallHistory {
     log: Arc<Mutex<Log>>,
     /// How many of the log's changes this value has seen.
     version: u64,
+    /// Absent until something is traced.
+    provenance: Option<Provenance>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -59,6 +54,16 @@ impl CallHistory {
         self.change(|log| log.push(&call.name, Some(call.arguments)))
     }
 
+    /// As [`Self::push`], where nobody is expected to ask for the arguments.
+    pub fn push_name(&mut self, tool: &str) -> usize {
+        self.change(|log| log.push(tool, None))
+    }
+
+    /// What the code has been given. Unlike the calls, it is shared with later clones.
+    pub fn provenance(&mut self) -> &Provenance {
+        self.provenance.get_or_insert_default()
+    }
+
     /// Records how a call ended. Only the first status of a call counts.
     pub fn set_status(&mut self, index: usize, status: Status) {
         self.change(|log| {
@@ -71,11 +76,14 @@ impl CallHistory {
     /// The memory that it takes.
     pub fn bytes(&self) -> usize {
         let log = self.lock();
-        log.kept_bytes + log.entries.len() * 2 * size_of::<Entry>()
+        let traced = self.provenance.as_ref().map_or(0, Provenance::bytes);
+        traced + log.kept_bytes + log.entries.len() * 2 * size_of::<Entry>()
     }
 
-    /// Frees all arguments. An approver that asks for them then faults.
+    /// Frees all arguments, and what is known of answers. An approver that asks for the former then
+    /// faults, and values from the latter count as computed.
     pub fn forget_arguments(&mut self) {
+        self.provenance = None;
         self.change(|log| {
             log.entries.iter_mut().for_each(|entry| entry.arguments = None);
             log.kept_bytes = 0;

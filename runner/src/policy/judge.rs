@@ -50,13 +50,23 @@ impl Judge {
         Judgement { findings, ruling: Some(ruling), validators, approvers }
     }
 
+    /// The ruling for the further calls of a run that started under other policies, with the ruling
+    /// `started`. If these would deny the run, or ask what nobody was asked, they do so for each call.
+    pub fn run_under_way(&self, started: &Ruling) -> Ruling {
+        let Judgement { ruling, validators, .. } = self.run();
+        ruling.unwrap_or_else(|| Ruling::combine(validators)).succeeding(started)
+    }
+
     /// Whether one call may be made. `run` is the ruling under which the run started.
     pub fn call(&self, run: &Ruling, call: &Call, known: impl Into<Circumstances>) -> Ruling {
         let mut ruling = Ruling::default();
-        if run.watches(&call.name) {
+        if run.decision != Decision::Deny && run.watches(&call.name) {
             let question = Question::Call(call.clone(), known.into());
             let watches = |policy: &Policy| run.is_watched(&call.name, &policy.info.name);
             ruling = Ruling::combine(self.ask(question, watches));
+        }
+        if let Some(outstanding) = &run.outstanding {
+            ruling.inherit(outstanding);
         }
         // A tool's `requires_approval` is its owner's word, so no choice of policies can lift it.
         let required = || self.context.tool(&call.name).is_some_and(|tool| tool.requires_approval);

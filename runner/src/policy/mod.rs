@@ -6,6 +6,7 @@
 
 mod budget;
 mod builtin;
+mod call;
 mod circumstances;
 mod component;
 mod content;
@@ -16,21 +17,24 @@ mod history;
 mod judge;
 mod loaded;
 mod opinion;
+mod origins;
 mod ruling;
 mod set;
 mod wasm;
 
 pub use budget::{Account, Amount, Spending, Totals};
 pub use builtin::BUILTIN_NAMES;
-pub use circumstances::{Circumstances, Origins};
+pub use call::Call;
+pub use circumstances::Circumstances;
 pub use component::Component;
 pub use content::{Body, Content, ContentKind};
 pub use context::{Context, MountInfo};
-pub use history::{Call, CallHistory};
+pub use history::CallHistory;
 pub use judge::{Judge, Judgement};
 pub(crate) use loaded::json_of;
 pub use loaded::{PolicyInfo, Rule};
 pub use opinion::{FAULT_RULE, OMITTED_RULE, Opinion};
+pub use origins::{Origins, Provenance};
 pub use ruling::{Decision, Ruling};
 pub use set::PolicySet;
 

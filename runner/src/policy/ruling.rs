@@ -46,6 +46,9 @@ pub struct Ruling {
     pub printed: String,
     /// For a call: the totals that were read, and the charges.
     pub spending: Spending,
+    /// For a run that is already under way: its denial, or a question that nobody has answered.
+    /// Each of its calls inherits it.
+    pub(super) outstanding: Option<Arc<Ruling>>,
     /// For a run: each approver that watches or covers a tool, with those lists sorted.
     interests: Arc<[Opinion]>,
 }
@@ -86,12 +89,39 @@ impl Ruling {
         if ruling.decision == Decision::Deny {
             ruling.spending.charges.clear();
         }
-        let causes: Vec<_> = ruling.causes().map(|cause| &*cause.message).collect();
-        ruling.reason = causes.join("; ");
+        ruling.give_reason();
         if !interests.is_empty() {
             ruling.interests = interests.into();
         }
         ruling
+    }
+
+    /// This ruling on a run that is under way, and that started under `started`.
+    pub(super) fn succeeding(self, started: &Self) -> Self {
+        let was_asked = |new: &Finding| started.questions.iter().any(|old| old == new);
+        let mut covered = self.interests.iter().flat_map(|by| &by.covers);
+        let is_settled = match self.decision {
+            Decision::Allow => true,
+            Decision::Ask => {
+                self.questions.iter().all(was_asked) && covered.all(|tool| started.covers(tool))
+            }
+            Decision::Deny => false,
+        };
+        Self { outstanding: (!is_settled).then(|| self.clone().into()), ..self }
+    }
+
+    /// Adds the causes of `other`, which is not an allowance.
+    pub(super) fn inherit(&mut self, other: &Self) {
+        let is_denial = other.decision == Decision::Deny;
+        let causes = if is_denial { &mut self.findings } else { &mut self.questions };
+        causes.extend(other.causes().cloned());
+        self.decision = self.decision.max(other.decision);
+        self.give_reason();
+    }
+
+    fn give_reason(&mut self) {
+        let causes: Vec<_> = self.causes().map(|cause| &*cause.message).collect();
+        self.reason = causes.join("; ");
     }
 
     /// The findings that made it what it is.

@@ -1,6 +1,6 @@
 //! The policies that were loaded together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result};
 
@@ -8,6 +8,8 @@ use super::builtin::NEED_SETTINGS;
 use super::loaded::Policy;
 use super::{BUILTIN_NAMES, Component, PolicyInfo};
 use crate::config::{Mode, PolicyConfig};
+use crate::text::matches;
+use crate::tools::ToolSpec;
 
 /// Policies that were loaded together. A [`Judge`](super::Judge) asks them.
 pub struct PolicySet {
@@ -47,6 +49,22 @@ impl PolicySet {
     /// Whether any policy reads the origins of arguments. If none does, they need no tracing.
     pub fn needs_origins(&self) -> bool {
         self.policies().any(|policy| policy.needs_origins)
+    }
+
+    /// A sentence for each tool that a policy's settings name, and that is not among `tools`.
+    pub fn unmatched_tools(&self, tools: &[ToolSpec]) -> BTreeSet<String> {
+        let of_policy = |policy: &PolicyInfo| {
+            let is_unmatched = |name: &&String| !tools.iter().any(|tool| matches(name, &tool.name));
+            let names = policy.mentioned_tools.iter().filter(is_unmatched);
+            let policy = &policy.name;
+            Vec::from_iter(names.map(|name| {
+                format!(
+                    "policy `{policy}` names the tool {name:?}, which matches no configured tool; \
+                     unless a caller supplies it, check its spelling"
+                )
+            }))
+        };
+        self.policies().flat_map(of_policy).collect()
     }
 
     /// Drops used instances and prepares fresh ones. Call it when nobody waits for an answer.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::json::Json;
 use crate::outcome::Status;
-use crate::policy::{Context, Decision, MountInfo, json_of};
+use crate::policy::{Context, Decision, MountInfo, Origins, json_of};
 use crate::tools::ToolSpec;
 
 #[derive(Default, Deserialize)]
@@ -23,6 +23,9 @@ pub(super) struct Case {
     variables: Vec<String>,
     labels: BTreeMap<String, String>,
     caller: Option<String>,
+    pub profile: Option<String>,
+    pub inputs: toml::Table,
+    pub spent: Vec<Spent>,
     pub verdict: Option<Decision>,
     pub rules: Option<Vec<String>>,
     pub findings: Option<Vec<ExpectedFinding>>,
@@ -60,8 +63,28 @@ pub(super) struct CallCase {
     pub arguments: toml::Table,
     pub verdict: Decision,
     pub rules: Option<Vec<String>>,
+    /// A part of the reason that is given.
+    pub message: Option<String>,
     /// How the call ends, as later ones see it.
     pub status: Option<Status>,
+    /// What the tool returns.
+    pub answer: Option<toml::Value>,
+    /// In place of those that the runner would find.
+    #[serde(default)]
+    pub origins: Origins,
+    /// Since the call before.
+    #[serde(default)]
+    pub after_seconds: u64,
+}
+
+/// What a budget had been charged just before the case.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Spent {
+    pub budget: String,
+    #[serde(default)]
+    pub key: String,
+    pub amount: f64,
 }
 
 impl Case {
@@ -107,7 +130,7 @@ impl Case {
             variables: self.variables.clone(),
             labels: self.labels.clone(),
             caller: self.caller.clone(),
-            profile: None,
+            profile: self.profile.clone(),
         })
     }
 }

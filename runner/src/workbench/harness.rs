@@ -8,15 +8,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::case::{Case, ExpectedFinding, as_json};
+use super::case::{Case, ExpectedFinding, Spent, as_json};
 use super::case_file::CaseFile;
+use super::expectation::Actual;
 use super::mutate::{Mutant, mutants};
+use super::rehearsal::Rehearsal;
 use crate::analysis::{History, Program, analyse};
-use crate::outcome::{Finding, Status};
-use crate::policy::{
-    Call, CallHistory, Component, Decision, FAULT_RULE, Judge, Judgement, OMITTED_RULE, PolicySet,
-    Ruling,
-};
+use crate::outcome::Status;
+use crate::policy::{Call, Component, Decision, Judge, Judgement, PolicySet};
+use crate::reload::PolicySets;
 use crate::tools::Toolbox;
 
 /// What cases are run against.
@@ -24,7 +24,7 @@ pub enum Target {
     /// One policy, with the settings of each case.
     Policy(Component),
     /// A configuration's policies together, with its settings.
-    Configured(Arc<PolicySet>),
+    Configured(PolicySets),
 }
 
 /// Runs case files, and keeps count across them.
@@ -86,12 +86,6 @@ impl CaseResult {
         }
         text
     }
-}
-
-/// A decision, and the findings behind it.
-struct Actual {
-    verdict: Decision,
-    findings: Vec<Finding>,
 }
 
 impl Harness {
@@ -165,25 +159,8 @@ impl Harness {
             let opinions = judgement.validators.iter().chain(&judgement.approvers);
             result.printed = opinions.map(|opinion| &*opinion.printed).collect();
         })?;
-        let run = judgement.ruling.unwrap_or_default();
-
-        let mut history = CallHistory::default();
-        for (index, step) in case.calls.iter().enumerate() {
-            let arguments = as_json(&step.arguments.clone().into())?;
-            toolbox.admit(&step.tool, &arguments).map_err(anyhow::Error::msg)?;
-            let call = Call { name: step.tool.clone(), arguments };
-            let ruling = judge.call(&run, &call, &history);
-            self.decisions += 1;
-            let compared = self.compare(step.verdict, &step.rules, &None, &Actual::of(&ruling));
-            compared.map_err(|difference| {
-                result.printed = ruling.printed;
-                let arguments = call.arguments.as_str();
-                anyhow!("call {}: {}({arguments})\n{difference}", index + 1, call.name)
-            })?;
-            let usual = if step.verdict == Decision::Deny { Status::Denied } else { Status::Ok };
-            let index = history.push(call);
-            history.set_status(index, step.status.unwrap_or(usual));
-        }
+        let rehearsal = Rehearsal::new(judge.clone(), judgement.ruling.unwrap_or_default());
+        self.rehearse(case, rehearsal, &toolbox, result)?;
 
         if self.mutate && verdict == Decision::Deny && case.mutate != Some(false) {
             for mutant in mutants(&program, &actual.findings) {
@@ -200,13 +177,60 @@ impl Harness {
         Ok(())
     }
 
+    fn rehearse(
+        &mut self,
+        case: &Case,
+        mut rehearsal: Rehearsal,
+        toolbox: &Toolbox,
+        result: &mut CaseResult,
+    ) -> Result<()> {
+        for value in case.inputs.values() {
+            rehearsal.add_input(&as_json(value)?);
+        }
+        for Spent { budget, key, amount } in &case.spent {
+            rehearsal.books.open_with(budget, key, (amount * 1e6).round() as u64);
+        }
+        for (step, number) in case.calls.iter().zip(1..) {
+            let arguments = as_json(&step.arguments.clone().into())?;
+            toolbox.admit(&step.tool, &arguments).map_err(anyhow::Error::msg)?;
+            let call = Call { name: step.tool.clone(), arguments };
+            let mut origins = rehearsal.origins(&call);
+            origins.extend(step.origins.clone());
+            rehearsal
+                .books
+                .set_clock(|now| now.saturating_add(Duration::from_secs(step.after_seconds)));
+            let ruling = rehearsal.decide(&call, origins);
+            self.decisions += 1;
+            let part = step.message.as_deref().unwrap_or_default();
+            let compared = self.compare(step.verdict, &step.rules, &None, &Actual::of(&ruling));
+            let compared = compared.and_then(|()| match &ruling.reason {
+                reason if reason.contains(part) => Ok(()),
+                reason => bail!("expected: …{part}…\nactual:   {reason}"),
+            });
+            if let Err(difference) = compared {
+                result.printed = ruling.printed;
+                bail!("call {number}: {}({})\n{difference}", call.name, call.arguments.as_str());
+            }
+            let usual = if step.verdict == Decision::Deny { Status::Denied } else { Status::Ok };
+            let answer = step.answer.as_ref().map(as_json).transpose()?;
+            rehearsal.end(call, &ruling, step.status.unwrap_or(usual), answer.as_ref());
+        }
+        Ok(())
+    }
+
     fn policies_for(&mut self, case: &Case) -> Result<Arc<PolicySet>> {
         let none = toml::Table::new();
         let settings = case.settings.as_ref().unwrap_or(&none);
         let policies = match (&self.latest, &self.target) {
-            (Some((latest, policies)), _) if latest == settings => return Ok(policies.clone()),
+            (Some((latest, policies)), Target::Policy(_)) if latest == settings => {
+                return Ok(policies.clone());
+            }
             (_, Target::Policy(component)) => Arc::new(PolicySet::of(component, settings)?),
-            (_, Target::Configured(policies)) if settings.is_empty() => policies.clone(),
+            (_, Target::Configured(PolicySets(sets))) if settings.is_empty() => {
+                let first = sets.values().next().filter(|_| case.profile.is_none());
+                let chosen = first.or_else(|| sets.get(&case.profile));
+                chosen.ok_or_else(|| anyhow!("the configuration has no such `profile`"))?.clone()
+            }
             _ => bail!("a case has no `settings` when it tests a configuration"),
         };
         for policy in policies.policies() {
@@ -231,27 +255,10 @@ impl Harness {
         findings: &Option<Vec<ExpectedFinding>>,
         actual: &Actual,
     ) -> Result<()> {
-        let by_rule = rules.as_ref().map(|rules| Vec::from_iter(rules.iter().map(|r| any_of(r))));
-        let lists = || by_rule.iter().chain(findings);
-        let found = || actual.findings.iter().filter(|found| found.rule != OMITTED_RULE);
-        let agree = |list: &Vec<ExpectedFinding>| {
-            list.iter().all(|wanted| found().any(|found| wanted.matches(found)))
-                && found().all(|found| list.iter().any(|wanted| wanted.matches(found)))
-        };
-        if actual.verdict == verdict && actual.fault().is_none() && lists().all(agree) {
-            self.fired.extend(found().map(|found| (found.policy.clone(), found.rule.clone())));
-            return Ok(());
-        }
-        let mut text = format!("expected: {}", verdict.as_str());
-        for wanted in lists().flatten() {
-            _ = write!(text, "\n          {wanted}");
-        }
-        let outcome = if actual.fault().is_some() { "a fault" } else { actual.verdict.as_str() };
-        _ = write!(text, "\nactual:   {outcome}");
-        for Finding { rule, line, column, message, .. } in &actual.findings {
-            _ = write!(text, "\n          {rule}, line {line}, column {column}: {message}");
-        }
-        Err(anyhow!(text))
+        actual.compare(verdict, rules, findings)?;
+        let fired = actual.findings.iter().map(|found| (found.policy.clone(), found.rule.clone()));
+        self.fired.extend(fired);
+        Ok(())
     }
 }
 
@@ -260,39 +267,4 @@ fn parse(code: &str, tools: &[&str], session: Option<&History>) -> Result<Arc<Pr
         let place = error.line.map(|line| format!(" on line {line}")).unwrap_or_default();
         anyhow!("the case's code is not valid{place}: {}: {}", error.kind, error.message)
     })
-}
-
-impl Actual {
-    fn of(ruling: &Ruling) -> Self {
-        let questions = ruling.questions.iter().filter(|_| ruling.decision == Decision::Ask);
-        let findings = ruling.findings.iter().chain(questions).cloned().collect();
-        Self { verdict: ruling.decision, findings }
-    }
-
-    /// A fault denies too, but must never pass for a rule that fired.
-    fn fault(&self) -> Option<&Finding> {
-        self.findings.iter().find(|finding| finding.rule == FAULT_RULE)
-    }
-}
-
-fn any_of(rule: &str) -> ExpectedFinding {
-    ExpectedFinding { rule: rule.into(), line: None, column: None, message: None }
-}
-
-impl ExpectedFinding {
-    fn matches(&self, found: &Finding) -> bool {
-        self.rule == found.rule
-            && self.line.is_none_or(|line| line == found.line)
-            && self.column.is_none_or(|column| column == found.column)
-            && self.message.as_ref().is_none_or(|part| found.message.contains(part))
-    }
-}
-
-impl std::fmt::Display for ExpectedFinding {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(&self.rule)?;
-        self.line.map_or(Ok(()), |line| write!(out, ", line {line}"))?;
-        self.column.map_or(Ok(()), |column| write!(out, ", column {column}"))?;
-        self.message.as_ref().map_or(Ok(()), |part| write!(out, ": …{part}…"))
-    }
 }

@@ -5,13 +5,16 @@ use std::io::Write as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use codeward::analysis::{Detail, Fact, Program};
 use codeward::policy::{Decision, Opinion};
 use codeward::text::visible;
-use codeward::{Checker, Request, ToolSpec};
+use codeward::workbench::Rehearsal;
+use codeward::{Checker, Request};
 use serde_json::json;
 
+use super::calls;
+use crate::cli::assumed::Assumed;
 use crate::cli::source::Source;
 use crate::cli::{Options, block_on};
 
@@ -20,11 +23,12 @@ use crate::cli::{Options, block_on};
 Examples:
   codeward policy explain script.py --config codeward.toml
   codeward policy explain -c 'while True: pass' --tree
+  codeward policy explain --config codeward.toml --call 'refund={\"amount\": 250}'
 
 Runs nothing. Exits with 0 whatever the verdict, and with 1 if the code does not parse.")]
 pub struct Args {
     /// The program, or - for standard input
-    #[arg(required_unless_present = "code")]
+    #[arg(required_unless_present_any = ["code", "call"])]
     file: Option<PathBuf>,
     /// The program's text
     #[arg(short, long, conflicts_with = "file", allow_hyphen_values = true)]
@@ -32,22 +36,26 @@ pub struct Args {
     /// Also show the syntax tree
     #[arg(long)]
     tree: bool,
-    /// Decide as if this tool were registered
-    #[arg(long, value_name = "NAME")]
-    tool: Vec<String>,
-    /// Decide as if the caller had attached this label
-    #[arg(long, value_name = "K=V")]
-    label: Vec<String>,
+    #[command(flatten)]
+    assumed: Assumed,
+    /// Then decide this call: NAME={ARGUMENTS}, perhaps followed by the tool's answer
+    #[arg(long, value_name = "NAME=JSON", value_parser = calls::given)]
+    call: Vec<calls::Given>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
-    let (config, request) = (options.config()?, request(&args)?);
+pub fn run(mut args: Args, options: &Options) -> Result<ExitCode> {
+    let config = options.config()?;
+    let code = match &args.file {
+        Some(path) => Source::read(path)?.code,
+        None => args.code.clone().unwrap_or_default(),
+    };
+    args.assumed.tool.extend(args.call.iter().map(|given| given.call.name.clone()));
     let judge = block_on(async {
         let checker = Checker::start(config).await?;
-        let judge = checker.judge(&request).await;
+        let judge = checker.judge(&Request { code, ..args.assumed.request(&checker) }).await;
         checker.shutdown().await;
         Ok(judge?)
     })?;
@@ -64,14 +72,23 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     };
     // As in a server, which makes instances ahead of demand.
     judge.policies.replenish();
-    let (judgement, program) = (judge.run(), judge.program);
+    let (judgement, program) = (judge.run(), judge.program.clone());
     let validators = judgement.validators.iter().map(|opinion| ("validator", opinion));
     let approvers = judgement.approvers.iter().map(|opinion| ("approver", opinion));
     let opinions: Vec<_> = validators.chain(approvers).collect();
     let verdict = judgement.decision();
+    let mut calls = Vec::new();
+    if let Some(run) = judgement.ruling.clone().filter(|_| verdict != Decision::Deny) {
+        let mut rehearsal = Rehearsal::new(judge, run);
+        calls.extend(args.call.into_iter().map(|given| calls::explain(&mut rehearsal, given)));
+    }
 
     let text = if args.json {
-        as_json(&program, args.tree, &opinions, verdict).to_string()
+        let mut whole = as_json(&program, args.tree, &opinions, verdict);
+        if !calls.is_empty() {
+            whole["calls"] = json!(calls);
+        }
+        whole.to_string()
     } else {
         let mut text = String::from("Facts\n");
         show_facts(&mut text, &program)?;
@@ -79,27 +96,15 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
             show_tree(&mut text, &program)?;
         }
         show_opinions(&mut text, &opinions)?;
-        visible(&format!("{text}\nVerdict: {}", verdict.as_str())).into_owned()
+        write!(text, "\nVerdict: {}", verdict.as_str())?;
+        if !calls.is_empty() {
+            text += "\n\nCalls\n";
+            calls.iter().try_for_each(|call| write!(text, "{call}"))?;
+        }
+        visible(text.trim_end()).into_owned()
     };
     writeln!(std::io::stdout(), "{text}")?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn request(args: &Args) -> Result<Request> {
-    let tool = |name: &String| ToolSpec { name: name.clone(), ..ToolSpec::default() };
-    let label = |text: &String| {
-        let (key, value) = text.split_once('=').context("a label is written KEY=VALUE")?;
-        Ok((key.into(), value.into()))
-    };
-    Ok(Request {
-        code: match &args.file {
-            Some(path) => Source::read(path)?.code,
-            None => args.code.clone().unwrap_or_default(),
-        },
-        tools: args.tool.iter().map(tool).collect(),
-        labels: args.label.iter().map(label).collect::<Result<_>>()?,
-        ..Request::default()
-    })
 }
 
 fn as_json(

@@ -1,5 +1,6 @@
 //! `codeward policy`: the policy author's workbench.
 
+mod calls;
 mod explain;
 mod replay;
 mod test;

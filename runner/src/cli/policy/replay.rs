@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use codeward::policy::PolicySet;
+use codeward::reload::PolicySets;
 use codeward::text::visible;
 use codeward::workbench::replay::Replay;
 
@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
-    let mut replay = Replay::new(PolicySet::load(&options.config()?.policies)?);
+    let mut replay = Replay::new(PolicySets::load(&options.config()?)?);
     for path in &args.logs {
         let name = path.to_string_lossy();
         if name == "-" {

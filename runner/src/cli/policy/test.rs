@@ -3,11 +3,10 @@
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use codeward::policy::PolicySet;
+use codeward::reload::PolicySets;
 use codeward::text::visible;
 use codeward::workbench::{COMPONENT_FILE, Harness, Junit, Project, Target, case_files};
 
@@ -102,7 +101,7 @@ fn target(args: &Args, project: &Project, options: &Options) -> Result<Target> {
         "{} holds no policy; name one with --component, or a configuration with --config",
         args.dir.display()
     );
-    Ok(Target::Configured(Arc::new(PolicySet::load(&config.policies)?)))
+    Ok(Target::Configured(PolicySets::load(&config)?))
 }
 
 fn run_file(

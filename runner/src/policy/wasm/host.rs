@@ -189,7 +189,7 @@ impl types::HostProgram for State {
     }
 
     fn profile(&mut self, _: Resource<Program>) -> Result<Option<String>> {
-        self.serve(|_| 0, |_| None)
+        self.serve(|_| 0, |subject| subject.context.profile.clone())
     }
 
     fn drop(&mut self, _: Resource<Program>) -> Result<()> {

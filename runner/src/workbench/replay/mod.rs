@@ -10,21 +10,27 @@ mod sessions;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use anyhow::Result;
 
+use super::books::Books;
 use crate::analysis::{Program, analyse};
 use crate::audit::record::{ApprovalRecord, PolicyRecord, RuleRecord, RunRecord};
 use crate::json::Json;
 use crate::outcome::{Finding, Status};
-use crate::policy::{Call, Decision, Judge, PolicySet, Ruling};
+use crate::policy::{Call, Circumstances, Decision, Judge, Provenance, Ruling};
+use crate::reload::PolicySets;
 pub use report::{Change, Example, Group, Report};
 use sessions::{Past, Sessions};
 
 /// Takes logs, oldest first, and sums up what would be decided differently.
 pub struct Replay {
-    policies: Arc<PolicySet>,
+    sets: PolicySets,
+    /// Of the policies for the run that is being decided.
     digests: Vec<PolicyRecord>,
+    /// For budgets whose totals the log does not give, such as a new one.
+    books: Arc<Books>,
     sessions: Sessions,
     report: Report,
 }
@@ -47,12 +53,12 @@ struct Subject<'a> {
 }
 
 impl Replay {
-    /// Starts with nothing counted.
-    pub fn new(policies: PolicySet) -> Self {
-        let digests = policies.policies().map(PolicyRecord::from).collect();
+    /// Starts with nothing counted. A run whose profile is not in `sets` gets the first set.
+    pub fn new(sets: PolicySets) -> Self {
         Self {
-            policies: policies.into(),
-            digests,
+            sets,
+            digests: Vec::new(),
+            books: Arc::default(),
             sessions: Sessions::default(),
             report: Report::default(),
         }
@@ -74,6 +80,12 @@ impl Replay {
     fn decide_again(&mut self, log: &str, line: u64, run: &RunRecord) {
         self.report.runs += 1;
         let Some(logged) = Verdict::logged(run) else { return };
+        let PolicySets(sets) = &self.sets;
+        let policies = sets.get(&run.context.profile).or(sets.values().next());
+        let policies = policies.expect("there is a top level").clone();
+        self.digests = policies.policies().map(PolicyRecord::from).collect();
+        let time = humantime::parse_rfc3339(&run.time).unwrap_or(UNIX_EPOCH);
+        self.books.set_clock(|_| time.duration_since(UNIX_EPOCH).unwrap_or_default());
         let mut past = self.sessions.take(run);
         let tools: Vec<_> = run.context.tools.iter().map(|tool| tool.name.as_str()).collect();
         match analyse(&run.code, &tools, run.session.is_some().then_some(&past.code)) {
@@ -81,7 +93,7 @@ impl Replay {
                 let program = Arc::new(program);
                 let exact = !run.masked && !past.code_is_inexact;
                 let subject = Subject { log, line, run, program: &program, call: None, exact };
-                let (policies, context) = (self.policies.clone(), run.context.clone());
+                let context = run.context.clone();
                 let judge = Judge { policies, program: program.clone(), context };
                 let ruling = self.decide_run(&subject, &judge, &logged);
                 self.decide_calls(&subject, &judge, ruling.as_ref(), &mut past);
@@ -123,8 +135,20 @@ impl Replay {
             let call = Call { name: record.name.clone(), arguments };
             past.calls_are_inexact |= record.masked;
             if let Some(ruling) = ruling {
-                let now = judge.call(ruling, &call, &past.calls);
-                let exact = subject.exact && !past.calls_are_inexact;
+                // Answers are not logged, so of origins that were not, only `code` can be found.
+                let is_untraced = record.origins.is_none()
+                    && judge.policies.needs_origins()
+                    && ruling.watches(&call.name);
+                let trace = || Provenance::default().trace(&judge.program, &judge.context, &call);
+                let origins =
+                    record.origins.clone().or_else(|| is_untraced.then(|| trace().into()));
+                self.books.defer_to(&approval.totals);
+                let (earlier, totals) = (past.calls.clone(), Some(self.books.clone() as _));
+                let now = judge.call(ruling, &call, Circumstances { earlier, origins, totals });
+                if !matches!(record.status, Status::Denied | Status::NotApproved) {
+                    self.books.book(&now.spending.charges);
+                }
+                let exact = subject.exact && !past.calls_are_inexact && !is_untraced;
                 self.compare_ruling(
                     &Subject { call: Some(&call), exact, ..*subject },
                     &approval.into(),
