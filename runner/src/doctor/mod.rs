@@ -92,7 +92,8 @@ async fn examine_workers(config: &Config, report: &mut Report) -> Result<()> {
 
 async fn probe(pool: &std::sync::Arc<Pool>, config: &Config) -> Result<Probed> {
     let mut worker = Lease::take(pool, None, &config.limits.clone().into()).await?;
-    let answer: Json = match worker.run_trusted(PROBE).await? {
+    let code = format!("memory_bytes = {}\n{PROBE}", config.limits.memory_bytes);
+    let answer: Json = match worker.run_trusted(&code).await? {
         FromWorker::Done(Some(answer)) => answer,
         other => bail!("the probe failed: {other:?}"),
     };
@@ -113,8 +114,8 @@ fn layers(config: &Config, confinement: &Confinement, probed: &Probed) -> Vec<La
         }
         _ => unconfined,
     };
-    let not_linux =
-        (!cfg!(target_os = "linux")).then_some(("this system does not limit memory", "use Linux"));
+    let no_limit = cfg!(all(unix, not(target_os = "linux")))
+        .then_some(("this system does not limit memory", "use Linux"));
     let expected = crate::worker::variable_names(&config.env);
     let abi = confinement.landlock_abi.unwrap_or_default();
     let layer = |name, active: bool, proof: &str, excuse: Option<(&str, &'static str)>| {
@@ -135,7 +136,7 @@ fn layers(config: &Config, confinement: &Confinement, probed: &Probed) -> Vec<La
             "the worker has only configured variables and constants",
             None,
         ),
-        layer("limits", probed.memory_limited, "memory past the limit is refused", not_linux),
+        layer("limits", probed.memory_limited, "memory past the limit is refused", no_limit),
         layer(
             "descriptors",
             probed.descriptors <= 1,

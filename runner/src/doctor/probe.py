@@ -5,6 +5,8 @@ import socket
 import sys
 from collections.abc import Callable
 
+memory_bytes: int  # The runner sets it.
+
 
 def refused(act: Callable[[], object], kind: type[Exception]) -> bool:
     try:
@@ -21,6 +23,9 @@ def start_process() -> None:
 
 
 def overreach_memory() -> None:
+    if sys.platform == "win32":
+        bytes(2 * memory_bytes)  # noqa: F821
+        return
     import resource
 
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
@@ -31,7 +36,7 @@ def overreach_memory() -> None:
 linux = sys.platform == "linux"
 result = {
     "variables": list(os.environ),
-    "memory_limited": linux and refused(overreach_memory, MemoryError),
+    "memory_limited": (linux or sys.platform == "win32") and refused(overreach_memory, MemoryError),
     "descriptors": sum(not refused(lambda: os.fstat(n), OSError) for n in range(3, 1024)),  # noqa: B023
     "root_unreadable": refused(lambda: os.listdir("/"), PermissionError),
     "no_sockets": refused(lambda: socket.socket().close(), PermissionError),

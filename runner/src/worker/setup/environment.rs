@@ -6,7 +6,8 @@ use std::ffi::OsString;
 use crate::config::Env;
 
 /// Each worker points these at its own temporary folder, unless they are configured.
-pub const PRIVATE: [&str; 2] = ["HOME", "TMPDIR"];
+pub const PRIVATE: &[&str] =
+    if cfg!(windows) { &["HOME", "TMPDIR", "USERPROFILE"] } else { &["HOME", "TMPDIR"] };
 
 const CONSTANTS: [(&str, &str); 7] = [
     ("MPLBACKEND", "Agg"),
@@ -33,8 +34,7 @@ pub fn build(env: &Env, windows: bool, host: impl Fn(&str) -> Option<OsString>) 
     variables.extend(env.pass.iter().filter_map(|name| Some((name.clone(), host(name)?))));
     variables.extend(env.set.iter().map(|(name, value)| (name.clone(), value.into())));
     let mut fill = |name: &str, value: Option<OsString>| {
-        let same = |set: &String| set == name || windows && set.eq_ignore_ascii_case(name);
-        if let Some(value) = value.filter(|_| !variables.keys().any(same)) {
+        if let Some(value) = value.filter(|_| !has(&variables, name, windows)) {
             variables.insert(name.into(), value);
         }
     };
@@ -45,10 +45,15 @@ pub fn build(env: &Env, windows: bool, host: impl Fn(&str) -> Option<OsString>) 
     variables
 }
 
+/// Whether `name` is set. On Windows, case does not tell names apart.
+pub fn has(variables: &Variables, name: &str, windows: bool) -> bool {
+    variables.keys().any(|set| set == name || windows && set.eq_ignore_ascii_case(name))
+}
+
 /// The name of every variable that code may find set.
 pub fn variable_names(env: &Env) -> Vec<String> {
     // CPython and macOS set these two themselves.
-    let others = PRIVATE.into_iter().chain(["LC_CTYPE", "__CF_USER_TEXT_ENCODING"]);
+    let others = PRIVATE.iter().copied().chain(["LC_CTYPE", "__CF_USER_TEXT_ENCODING"]);
     build(env, cfg!(windows), |name| std::env::var_os(name))
         .into_keys()
         .chain(others.map(Into::into))

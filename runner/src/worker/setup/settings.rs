@@ -68,7 +68,10 @@ impl Settings {
 
     /// The variables that name a worker's own temporary folder.
     pub fn private_variables(&self) -> impl Iterator<Item = &'static str> {
-        environment::PRIVATE.into_iter().filter(|name| !self.variables.contains_key(*name))
+        environment::PRIVATE
+            .iter()
+            .copied()
+            .filter(|name| !environment::has(&self.variables, name, cfg!(windows)))
     }
 
     /// The interpreter, about to run the shim as `role`, with `home` as its private folder.
