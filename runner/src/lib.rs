@@ -60,7 +60,7 @@ mod worker;
 
 pub use config::Config;
 pub use engine::{
-    ApprovalRequest, Checker, Description, Host, NoHost, Request, RunError, Runner, Stream,
+    ApprovalRequest, Checker, Description, Host, NoHost, Request, RunError, Runner, Search, Stream,
 };
 pub use futures_util::future::BoxFuture;
 pub use json::Json;

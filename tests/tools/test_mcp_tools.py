@@ -53,8 +53,9 @@ def test_an_official_servers_tools_are_callable(serve, remote, transport):
     assert "the key [redacted] has expired" in error_of(runner, "await fail()")
 
 
-def test_a_refused_credential_stops_the_start(codeward, tmp_path, remote):
-    message = refusal_of(codeward, tmp_path, remote + KEY_HEADER, env={"KEY": "wrong-key"})
+def test_a_refused_credential_stops_a_start_that_requires_the_server(codeward, tmp_path, remote):
+    config = remote + KEY_HEADER + "required = true"
+    message = refusal_of(codeward, tmp_path, config, env={"KEY": "wrong-key"})
     assert "tools.mcp.official" in message and "403" in message and "wrong-key" not in message
 
 
@@ -130,8 +131,14 @@ def test_a_server_ends_with_the_runner(serve, ending):
         (faulty('allow = ["crsh"]'), 'no tool named "crsh"'),
         (faulty('requires_approval = "yes"'), "true, false or a list"),
         ("[tools.mcp.s]", "either `argv` or `url`"),
-        (f"[tools.mcp.s]\n{argv('sh', '-c', 'echo no module >&2; exit 1')}", "no module"),
-        (f"[tools.mcp.s]\n{argv('sleep', '600')}start_timeout_seconds = 0.2", "timed out"),
+        (
+            f"[tools.mcp.s]\nrequired = true\n{argv('sh', '-c', 'echo no module >&2; exit 1')}",
+            "no module",
+        ),
+        (
+            f"[tools.mcp.s]\nrequired = true\n{argv('sleep', '600')}start_timeout_seconds = 0.2",
+            "timed out",
+        ),
     ],
 )
 def test_a_bad_declaration_names_its_cause(codeward, tmp_path, config, cause):

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from serve_client import wait_until
 from tool_support import argv, error_of, value_of
 
 IMAGE = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
@@ -121,3 +122,42 @@ def test_an_answer_that_is_declared_as_text_stays_text(serve, script):
     }
     script.write(tool("read", outputSchema=output, reply={"content": [text("[1]")]}))
     assert value_of(serve(script.table()), "await read()") == "[1]"
+
+
+def described(runner):
+    return json.dumps(runner.request("describe"))
+
+
+def test_a_changed_list_is_followed(serve, script):
+    script.write(tool("stay"), tool("old"))
+    runner = serve(script.table())
+    script.write(tool("stay"), tool("new", {"n": {"type": "integer"}}))
+    assert "def new(" not in described(runner)
+    value_of(runner, "await stay()")
+    wait_until(lambda: "def new(" in described(runner))
+    assert value_of(runner, "await new(1)") == {"n": 1}
+    assert 'no tool is named "old"' in error_of(runner, "await call_tool('old')")
+
+
+def test_a_server_that_is_down_costs_only_its_own_tools_and_comes_late(serve, script, tmp_path):
+    script.write(tool("early"))
+    late = Script(tmp_path / "late.json")
+    runner = serve(script.table() + late.table())
+    assert value_of(runner, "await early()") == {}
+    assert "cannot be reached" in described(runner)
+    late.write(tool("later"), tool("early", reply={"content": [text("taken over")]}))
+    wait_until(lambda: "def later(" in described(runner))
+    assert "cannot be reached" not in described(runner)
+    assert value_of(runner, "await later(), await early()") == [{}, {}]
+    assert runner.log().count("cannot be listed") == runner.log().count("comes from both") == 1
+
+
+def test_a_guarded_tool_that_is_renamed_stays_guarded(serve, script):
+    script.write(tool("read"), tool("wipe"))
+    runner = serve(script.table('requires_approval = ["wipe"]'))
+    script.write(tool("read"), tool("wipe_all"))
+    value_of(runner, "await read()")
+    wait_until(lambda: "def wipe_all(" in described(runner))
+    assert runner.execute("await wipe_all()")["status"] == "not_approved"
+    runner.approve = lambda request: True
+    assert value_of(runner, "await wipe_all()") == {}

@@ -1,5 +1,6 @@
 """Shared by the tests of configured tools."""
 
+import itertools
 import json
 import textwrap
 from pathlib import Path
@@ -36,3 +37,23 @@ def refusal_of(codeward, folder, config, **options):
     ended = codeward("run", "-c", "1", "--config", folder / "codeward.toml", **options)
     assert ended.returncode == 2, ended
     return ended.stderr
+
+
+def catalogue(count):
+    """Up to 1,000 tools of a usual size."""
+    systems = "crm billing hr wiki shop mail chat drive git ops".split()
+    verbs = "list get create update delete archive export share copy restore".split()
+    things = "invoice order user ticket page file message event report label".split()
+    properties = {
+        "id": {"type": "integer", "description": "The record's number."},
+        "fields": {"type": "array", "items": {"type": "string"}, "description": "What to return."},
+    }
+    tools = (
+        {
+            "name": f"{system}_{verb}_{thing}",
+            "description": f"{verb.title()} one {thing} in the {system} system. It may take a while.",
+            "input_schema": {"type": "object", "properties": properties, "required": ["id"]},
+        }
+        for system, verb, thing in itertools.product(systems, verbs, things)
+    )
+    return list(itertools.islice(tools, count))

@@ -109,6 +109,8 @@ pub struct Limits {
     pub result_bytes: usize,
     /// The text that a model reads.
     pub text_chars: usize,
+    /// The tools' stubs in a description. Past it, a model gets an index and `find_tools`.
+    pub stub_bytes: usize,
     /// Returned for each file.
     pub file_bytes: u64,
     /// Returned for all files of a run.
@@ -141,6 +143,7 @@ impl Default for Limits {
             stderr_bytes: 10 * MIB,
             result_bytes: 10 * MIB,
             text_chars: 16_000,
+            stub_bytes: 12_000,
             file_bytes: 16 << 20,
             total_file_bytes: 32 << 20,
             tool_calls_in_flight: 64,

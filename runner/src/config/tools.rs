@@ -84,6 +84,8 @@ pub struct McpTools {
     pub prefix: String,
     /// The tools to which a person must agree first.
     pub requires_approval: Selection,
+    /// Whether the runner refuses to start without it.
+    pub required: bool,
     /// For starting the server and listing its tools.
     pub start_timeout_seconds: f64,
     /// For one call.
@@ -103,6 +105,7 @@ impl Default for McpTools {
             allow: None,
             prefix: String::new(),
             requires_approval: Selection::All(false),
+            required: false,
             start_timeout_seconds: 60.0,
             timeout_seconds: TIMEOUT_SECONDS,
             output_bytes: OUTPUT_BYTES,

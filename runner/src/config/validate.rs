@@ -143,6 +143,7 @@ impl Limits {
         key.name("stdout_bytes").within(self.stdout_bytes, 0..=GIB)?;
         key.name("stderr_bytes").within(self.stderr_bytes, 0..=GIB)?;
         key.name("result_bytes").within(self.result_bytes, 1..=GIB)?;
+        key.name("stub_bytes").within(self.stub_bytes, 500..=GIB)?;
         key.name("text_chars").within(self.text_chars, 500..=GIB)?;
         key.name("runner_memory_bytes")
             .within(self.runner_memory_bytes, 16 << 20..=usize::MAX / 8)?;

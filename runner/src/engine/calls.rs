@@ -22,6 +22,7 @@ use crate::offload;
 use crate::outcome::{Finding, Outcome, Status, ToolCall};
 use crate::policy::{Call, CallHistory, Decision, Ruling};
 use crate::tools::configured::WITHDRAWN;
+use crate::tools::{FIND_TOOLS, Query};
 use crate::worker::{Channel, ToWorker};
 
 /// Of the arguments of calls that wait for their turn.
@@ -83,6 +84,8 @@ pub enum Progress {
 pub enum Examined {
     /// It never reached the approvers.
     Unfit(Status, String),
+    /// It asks `find_tools`, which acts on nothing, and this is the answer.
+    Found(Json),
     /// A person decides.
     Open(Ruling),
     /// It is on record, and is to be made unless there is a refusal.
@@ -171,12 +174,21 @@ impl<'a> Calls<'a> {
         let is_quick = !log.is_kept()
             && !ruled.ruling.watches(&call.name)
             && ruled.toolbox.admits_quickly(&call.name, &call.arguments);
+        let room = self.authority.profile.limits.stub_bytes;
         let examine = move || {
             if let Err(limit) = log.call(index, &call) {
                 return Examined::PastLimit(limit);
             }
             if is_abandoned {
                 return Examined::Unfit(Status::Cancelled, String::new());
+            }
+            if call.name == FIND_TOOLS && ruled.toolbox.get(FIND_TOOLS).is_none() {
+                return match call.arguments.to::<Query>() {
+                    Ok(Query { query }) => {
+                        Examined::Found(Json::of(&ruled.toolbox.find(&query, room)))
+                    }
+                    Err(_) => Examined::Unfit(Status::Error, Query::MISUSED.into()),
+                };
             }
             if let Err(problem) = ruled.toolbox.admit(&call.name, &call.arguments) {
                 return Examined::Unfit(Status::Error, problem);
@@ -215,8 +227,8 @@ impl<'a> Calls<'a> {
         self.findings.extend(ruling.findings.iter().take(room).cloned());
     }
 
-    /// Makes the next call, or refuses it.
-    pub fn start(&mut self, channel: &mut Channel, refusal: Option<(Status, String)>) {
+    /// Makes the next call, unless its ending is `known`.
+    pub fn start(&mut self, channel: &mut Channel, known: Option<(Status, Answer)>) {
         let Authority { ruled, log, host, profile, profiles } = self.authority;
         let index = self.next_index();
         let Call { name, arguments } = self.waiting.pop_front().expect("a call was examined");
@@ -225,8 +237,8 @@ impl<'a> Calls<'a> {
         if log.is_kept() {
             self.remembered_bytes += 2 * record.bytes;
         }
-        if let Some((status, message)) = refusal {
-            return self.end(channel, index, status, Err(message));
+        if let Some((status, answer)) = known {
+            return self.end(channel, index, status, answer);
         }
         self.sent_bytes += record.bytes;
         let withdrawn = record.withdrawn.insert(CancellationToken::new()).clone();

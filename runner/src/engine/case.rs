@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::foresight::mistakes;
 use super::request::{Request, RunError};
 use super::rulebook::Rulebook;
 use crate::analysis::{History, analyse};
@@ -17,6 +18,8 @@ pub struct Case {
     pub context: Arc<Context>,
     /// The error says why the code could not be analysed.
     pub judge: Result<Judge, CodeError>,
+    /// Whether no earlier code has run in its interpreter.
+    is_first: bool,
 }
 
 /// A run that the approvers have ruled on.
@@ -35,7 +38,7 @@ impl Case {
         if request.label_bytes() > MAX_LABEL_BYTES {
             return Err(RunError::Invalid(format!("the labels are over {MAX_LABEL_BYTES} bytes")));
         }
-        let toolbox = rulebook.toolbox(&request.tools)?;
+        let toolbox = rulebook.toolbox(request)?;
         let context = rulebook.context(request, toolbox.specs.clone());
         let functions: Vec<_> = toolbox.functions.iter().map(String::as_str).collect();
         let judge = analyse(&request.code, &functions, history).map(|program| Judge {
@@ -43,7 +46,7 @@ impl Case {
             program: program.into(),
             context: context.clone(),
         });
-        Ok(Self { toolbox, context, judge })
+        Ok(Self { toolbox, context, judge, is_first: history.is_none() })
     }
 
     /// The verdict, and the ruling if the code got as far as the approvers.
@@ -57,6 +60,11 @@ impl Case {
         };
         let judgement = judge.run();
         let is_denied = judgement.decision() == Decision::Deny;
+        // After the policies, so that a mistake hides no denial, and before anybody is asked.
+        if !is_denied && let Some(error) = mistakes(&judge.program, &self.toolbox, self.is_first) {
+            let (findings, error) = (judgement.findings, Some(error));
+            return (Verdict { status: Status::Error, findings, error }, None);
+        }
         let status = if is_denied { Status::Denied } else { Status::Ok };
         let ruled = judgement.ruling.map(|ruling| Ruled { toolbox: self.toolbox, judge, ruling });
         (Verdict { status, findings: judgement.findings, error: None }, ruled)

@@ -1,5 +1,7 @@
 //! Judging code without an interpreter.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::case::Case;
@@ -42,7 +44,7 @@ impl Checker {
     }
 
     /// The tools that the configuration provides.
-    pub fn configured_tools(&self) -> &[ToolSpec] {
+    pub fn configured_tools(&self) -> Arc<[ToolSpec]> {
         self.0.configured.specs()
     }
 

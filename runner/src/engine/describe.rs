@@ -6,37 +6,136 @@ use serde_json::{Value, json};
 use super::profile::Profile;
 use super::rulebook::Rulebook;
 use crate::config::{Config, Isolation, Mode};
-use crate::tools::{ToolSpec, signatures};
+use crate::tools::{ToolSpec, Toolbox, index, signatures};
 use crate::worker::Pool;
+
+/// With the instructions, this stays under 2,000 tokens.
+const INDEX_BYTES: usize = 3000;
+/// No stub is shorter, so for many tools none needs to be written to know that they do not fit.
+const LEAST_STUB_BYTES: usize = 20;
+const SEARCH: &str = "Look up the async functions that code in `execute_code` can call. Give a \
+    few words about the task, or names; you get the best matches' full signatures.";
+const READ_ON: &str = "\n(Cut short. Call `find_tools` with an empty query to read the rest.)";
 
 /// The `execute_code` tool, as a model should be told of it.
 #[derive(Clone, Debug, Serialize)]
 pub struct Description {
     /// The version of the `serve` protocol.
     pub protocol: u32,
-    /// The tool's description, with a signature for each tool that code can call.
+    /// The tool's description, with a stub for each tool that code can call, or else an index.
     pub description: String,
     /// For the system prompt: how to use the tool, its files and limits, and the rules in force.
     pub instructions: String,
     /// The JSON Schema of the tool's arguments.
     pub input_schema: Value,
+    /// A second tool for the model, when the description has no room for every stub.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub find_tools: Option<Search>,
+}
+
+/// The `find_tools` tool, whose calls [`Runner::find_tools`](crate::Runner::find_tools) answers.
+#[derive(Clone, Debug, Serialize)]
+pub struct Search {
+    /// For the model.
+    pub description: String,
+    /// The JSON Schema of the tool's arguments.
+    pub input_schema: Value,
 }
 
 pub fn describe(profile: &Profile, tools: &[ToolSpec]) -> Description {
-    let (pool, Rulebook { config, policies, .. }) = (&profile.workers.pool, &profile.rulebook);
-    let [major, minor, _] = pool.interpreter().version;
-    let mut description = format!(
+    let (room, instructions) = (profile.limits.stub_bytes, instructions(profile, tools));
+    match with_stubs(profile, tools, room) {
+        Some(description) => Description::new(description, instructions, None),
+        None => {
+            let index = index(tools, INDEX_BYTES.min(room));
+            let description = format!("{}\n\n{index}", without_stubs(profile, tools));
+            Description::new(description, instructions, Some(SEARCH.into()))
+        }
+    }
+}
+
+/// For a model that sees only descriptions, and at most `most` bytes of each. The instructions are
+/// in that of `execute_code`, and where the stubs do not fit beside them they go to `find_tools`.
+pub fn describe_within(profile: &Profile, tools: &[ToolSpec], most: usize) -> Description {
+    let instructions = instructions(profile, tools);
+    let whole = with_stubs(profile, tools, most).map(|text| format!("{text}\n\n{instructions}"));
+    if let Some(whole) = whole.filter(|text| text.len() <= most) {
+        return Description::new(whole, instructions, None);
+    }
+    let mut description = format!("{}\n\n{instructions}", without_stubs(profile, tools));
+    if description.len() > most {
+        let fitting = description.floor_char_boundary(most.saturating_sub(READ_ON.len()));
+        description.truncate(description[..fitting].rfind('\n').unwrap_or(fitting));
+        description += READ_ON;
+    }
+    let room = most.saturating_sub(SEARCH.len() + "\n\n".len());
+    let listed = stubs(tools, room).unwrap_or_else(|| index(tools, room));
+    Description::new(description, instructions, Some(format!("{SEARCH}\n\n{listed}")))
+}
+
+/// What `find_tools` tells a model. Without words, that is the instructions and the index.
+pub fn find_tools(profile: &Profile, toolbox: &Toolbox, query: &str) -> String {
+    let found = toolbox.find(query, profile.limits.stub_bytes);
+    match query.trim() {
+        "" => format!("{}\n\n{found}", instructions(profile, &toolbox.specs)),
+        _ => found,
+    }
+}
+
+impl Description {
+    fn new(description: String, instructions: String, search: Option<String>) -> Self {
+        let one_text = |name: &str, about: &str| {
+            let properties = json!({name: {"type": "string", "description": about}});
+            json!({"type": "object", "properties": properties, "required": [name]})
+        };
+        let input_schema = one_text("query", "Words about the task, or the names of functions.");
+        let find_tools = search.map(|description| Search { description, input_schema });
+        let input_schema = one_text("code", "The Python program.");
+        Self { protocol: 1, description, instructions, input_schema, find_tools }
+    }
+}
+
+fn purpose(profile: &Profile) -> String {
+    let [major, minor, _] = profile.workers.pool.interpreter().version;
+    format!(
         "Run a Python {major}.{minor} program. You get back what it printed, the value of its last \
          expression (or of a variable `result`), and the files that it wrote."
-    );
-    if !tools.is_empty() {
-        description += &format!(
-            " Top-level `await` works. These async functions need no import, and \
-             `await call_tool(\"name\", argument=...)` calls one by name:\n\n```python\n{}```",
-            signatures(tools)
-        );
-    }
+    )
+}
 
+fn stubs(tools: &[ToolSpec], room: usize) -> Option<String> {
+    let may_fit = !tools.is_empty() && tools.len() * LEAST_STUB_BYTES <= room;
+    let stubs = may_fit.then(|| format!("```python\n{}```", signatures(tools)));
+    stubs.filter(|text| text.len() <= room)
+}
+
+/// The description, if the stubs take at most `room` bytes.
+fn with_stubs(profile: &Profile, tools: &[ToolSpec], room: usize) -> Option<String> {
+    if tools.is_empty() {
+        return Some(purpose(profile));
+    }
+    Some(format!(
+        "{} Top-level `await` works. These async functions need no import, and \
+         `await call_tool(\"name\", argument=...)` calls one by name:\n\n{}",
+        purpose(profile),
+        stubs(tools, room)?
+    ))
+}
+
+fn without_stubs(profile: &Profile, tools: &[ToolSpec]) -> String {
+    match tools.len() {
+        0 => purpose(profile),
+        count => format!(
+            "{} Top-level `await` works. The code has async functions that need no import \
+             ({count} in all). Look up their signatures first, with the tool `find_tools`, or in \
+             code with `print(await find_tools(\"words or names\"))`.",
+            purpose(profile)
+        ),
+    }
+}
+
+fn instructions(profile: &Profile, tools: &[ToolSpec]) -> String {
+    let (pool, Rulebook { config, policies, .. }) = (&profile.workers.pool, &profile.rulebook);
     let mut points = vec![
         "Each run starts afresh, unless it is in a session. Standard input is empty.".to_owned(),
         format!(
@@ -52,6 +151,9 @@ pub fn describe(profile: &Profile, tools: &[ToolSpec]) -> Description {
              steps in one program, and return only what you need."
                 .into(),
         );
+    }
+    if profile.rulebook.configured.is_incomplete() {
+        points.push("Some tools are missing for now, since their server cannot be reached.".into());
     }
     if pool.confinement().tier != Isolation::Process {
         points
@@ -70,13 +172,7 @@ pub fn describe(profile: &Profile, tools: &[ToolSpec]) -> Description {
         instructions += "\n\nCode that breaks one of these rules is refused before it runs:\n- ";
         instructions += &rules.join("\n- ");
     }
-
-    let input_schema = json!({
-        "type": "object",
-        "properties": {"code": {"type": "string", "description": "The Python program."}},
-        "required": ["code"],
-    });
-    Description { protocol: 1, description, instructions, input_schema }
+    instructions
 }
 
 fn files(config: &Config, pool: &Pool) -> Vec<String> {

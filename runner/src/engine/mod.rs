@@ -4,6 +4,7 @@
 mod request;
 
 mod ending;
+mod foresight;
 mod output;
 mod rulebook;
 
@@ -31,6 +32,6 @@ mod run;
 mod runner;
 
 pub use checker::Checker;
-pub use describe::Description;
+pub use describe::{Description, Search};
 pub use request::{ApprovalRequest, Host, NoHost, Request, RunError, Stream};
 pub use runner::Runner;

@@ -72,7 +72,8 @@ impl Generation {
             if configs.len() > 1 {
                 protect(&workers, &configs)?;
             }
-            let unmatched = policies.0.values().flat_map(|set| set.unmatched_tools(tools.specs()));
+            let specs = tools.specs();
+            let unmatched = policies.0.values().flat_map(|set| set.unmatched_tools(&specs));
             BTreeSet::from_iter(unmatched).iter().for_each(|warning| tracing::warn!("{warning}"));
             let profiles = configs.into_iter().zip(workers).map(|(config, workers)| {
                 let (limits, set) = (config.limits.clone().into(), policies.of(&config).clone());

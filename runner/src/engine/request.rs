@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::future::ready;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -19,6 +20,9 @@ pub struct Request {
     pub code: String,
     /// Tools that the [`Host`] answers, beside the configured ones.
     pub tools: Vec<ToolSpec>,
+    /// In place of `tools`, for many tools that go with many runs: clones of one `Arc` cost a run
+    /// nothing, however many tools they hold.
+    pub toolset: Option<Arc<[ToolSpec]>>,
     /// From [`Runner::open_session`](crate::Runner::open_session).
     pub session: Option<String>,
     /// The interpreter exits after this call, as it does after a script, and the session closes.
@@ -50,7 +54,7 @@ impl Request {
         self.labels.iter().map(|(key, value)| key.len() + value.len() + 1).sum()
     }
 
-    pub(super) fn bytes_of(tools: &[ToolSpec]) -> usize {
+    pub(crate) fn bytes_of(tools: &[ToolSpec]) -> usize {
         let bytes = |tool: &ToolSpec| {
             let schema = tool.input_schema.as_ref().map_or(0, |schema| schema.as_str().len());
             size_of::<ToolSpec>()

@@ -22,10 +22,15 @@ pub struct Rulebook {
     pub config: Arc<Config>,
     pub policies: Arc<PolicySet>,
     pub configured: Arc<ConfiguredTools>,
-    /// The profile's share of those.
-    offered: Arc<[ToolSpec]>,
-    /// Most recently used first.
-    toolboxes: Arc<Mutex<VecDeque<Arc<Toolbox>>>>,
+    kept: Arc<Mutex<Kept>>,
+}
+
+/// Toolboxes that were made while the configured tools were `configured`.
+#[derive(Default)]
+struct Kept {
+    configured: Arc<[ToolSpec]>,
+    /// Each with the caller's tools. Most recently used first.
+    toolboxes: VecDeque<(Arc<[ToolSpec]>, Arc<Toolbox>)>,
 }
 
 impl Rulebook {
@@ -35,36 +40,45 @@ impl Rulebook {
         policies: Arc<PolicySet>,
         configured: Arc<ConfiguredTools>,
     ) -> Result<Self> {
-        let offered = configured.specs().iter().filter(|tool| config.offers(&tool.name));
-        let (offered, toolboxes) = (offered.cloned().collect(), Arc::default());
-        let rulebook = Self { config, policies, configured, offered, toolboxes };
-        rulebook.toolbox(&[])?;
+        let rulebook = Self { config, policies, configured, kept: Arc::default() };
+        rulebook.toolbox(&Request::default())?;
         Ok(rulebook)
     }
 
-    /// The configured tools and the `given` ones. Blocks while it compiles their schemas.
-    pub fn toolbox(&self, given: &[ToolSpec]) -> Result<Arc<Toolbox>, RunError> {
-        let configured = &*self.offered;
-        let kept = || self.toolboxes.lock().expect("not poisoned");
-        let known = {
-            let mut kept = kept();
-            let at = kept.iter().position(|toolbox| toolbox.specs[configured.len()..] == *given);
-            if let Some(0) = at {
-                return Ok(kept[0].clone());
-            }
-            at.and_then(|at| kept.remove(at))
-        };
-        let toolbox = match known {
-            Some(toolbox) => toolbox,
-            None => Arc::new(Toolbox::new(configured, given).map_err(RunError::Invalid)?),
-        };
-        let (mut kept, mut bytes) = (kept(), 0);
-        kept.truncate(KEPT_TOOLBOXES - 1);
-        kept.retain(|older| {
-            bytes += Request::bytes_of(&older.specs[configured.len()..]);
-            bytes <= KEPT_DECLARATION_BYTES
-        });
-        kept.push_front(toolbox.clone());
+    /// The profile's share of the configured tools, and the request's own. Blocks while it
+    /// compiles their schemas.
+    pub fn toolbox(&self, request: &Request) -> Result<Arc<Toolbox>, RunError> {
+        if request.toolset.is_some() && !request.tools.is_empty() {
+            return Err(RunError::Invalid("a request has `tools` or `toolset`, not both".into()));
+        }
+        let given = request.toolset.as_deref().unwrap_or(&request.tools);
+        let configured = self.configured.specs();
+        let lock = || self.kept.lock().expect("not poisoned");
+        let mut kept = lock();
+        if !Arc::ptr_eq(&kept.configured, &configured) {
+            *kept = Kept { configured: configured.clone(), toolboxes: VecDeque::new() };
+        }
+        let is_same = |known: &[ToolSpec]| std::ptr::eq(known, given) || known == given;
+        let at = kept.toolboxes.iter().position(|(known, _)| is_same(known));
+        if let Some((known, toolbox)) = at.and_then(|at| kept.toolboxes.remove(at)) {
+            kept.toolboxes.push_front((request.toolset.clone().unwrap_or(known), toolbox.clone()));
+            return Ok(toolbox);
+        }
+        drop(kept);
+
+        let offered = configured.iter().filter(|tool| self.config.offers(&tool.name));
+        let offered: Vec<_> = offered.cloned().collect();
+        let toolbox = Arc::new(Toolbox::new(&offered, given).map_err(RunError::Invalid)?);
+        let given = request.toolset.clone().unwrap_or_else(|| given.into());
+        let (mut kept, mut bytes) = (lock(), 0);
+        if Arc::ptr_eq(&kept.configured, &configured) {
+            kept.toolboxes.truncate(KEPT_TOOLBOXES - 1);
+            kept.toolboxes.retain(|(older, _)| {
+                bytes += Request::bytes_of(older);
+                bytes <= KEPT_DECLARATION_BYTES
+            });
+            kept.toolboxes.push_front((given, toolbox.clone()));
+        }
         Ok(toolbox)
     }
 

@@ -200,7 +200,9 @@ impl<'a> Run<'a> {
             Record::begin(&log, rulebook, &request, &case, earlier_runs)?;
             let (verdict, ruled) = case.decide();
             let with_order = |ruled: Ruled| {
-                let order = Order::new(&ruled.judge.program, &ruled.toolbox.parameters, afterwards);
+                let program = &ruled.judge.program;
+                let tools = ruled.toolbox.functions_for(&program.source, history.is_none());
+                let order = Order::new(program, &tools, afterwards);
                 (Arc::new(ruled), order)
             };
             Ok((verdict, ruled.map(with_order)))

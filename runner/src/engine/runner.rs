@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::describe::{Description, describe};
+use super::describe::{Description, describe, describe_within, find_tools};
 use super::execution::end_session;
 use super::profile::Workers;
 use super::profiles::Generation;
@@ -101,7 +101,24 @@ impl Runner {
     /// As [`Self::describe`], for a run such as `request`, whose code does not matter.
     pub fn describe_for(&self, request: &Request) -> Result<Description, RunError> {
         let (_, profile) = self.0.server.find(request)?;
-        Ok(describe(&profile, &profile.rulebook.toolbox(&request.tools)?.specs))
+        Ok(describe(&profile, &profile.rulebook.toolbox(request)?.specs))
+    }
+
+    /// As [`Self::describe_for`], for a model that is shown only the tools' descriptions, and at
+    /// most `bytes` of each.
+    pub fn describe_within(
+        &self,
+        request: &Request,
+        bytes: usize,
+    ) -> Result<Description, RunError> {
+        let (_, profile) = self.0.server.find(request)?;
+        Ok(describe_within(&profile, &profile.rulebook.toolbox(request)?.specs, bytes))
+    }
+
+    /// The full stubs of the tools that best match `query`, for a run such as `request`. Blocks.
+    pub fn find_tools(&self, request: &Request, query: &str) -> Result<String, RunError> {
+        let (_, profile) = self.0.server.find(request)?;
+        Ok(find_tools(&profile, &*profile.rulebook.toolbox(request)?, query))
     }
 
     /// A session keeps variables and files from one run to the next. Returns its id.

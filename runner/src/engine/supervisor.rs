@@ -259,14 +259,15 @@ impl<'a> Supervisor<'a> {
             let is_wanted = !self.job.cancel.is_cancelled();
             examined = self.calls.answered(ruling, approved.map(|yes| yes && is_wanted)).await;
         }
-        let refusal = match examined {
+        let known = match examined {
             _ if self.job.cancel.is_cancelled() => return Err(End::cancelled()),
             Examined::PastLimit(limit) => return Err(End::exceeded(limit)),
-            Examined::Unfit(status, problem) => Some((status, problem)),
-            Examined::Decided(_, refusal) => refusal,
+            Examined::Unfit(status, problem) => Some((status, Err(problem))),
+            Examined::Found(stubs) => Some((Status::Ok, Ok(stubs))),
+            Examined::Decided(_, refusal) => refusal.map(|(status, why)| (status, Err(why))),
             Examined::Open(_) => unreachable!("an answer decides"),
         };
-        self.calls.start(&mut self.worker.channel, refusal);
+        self.calls.start(&mut self.worker.channel, known);
         let ruled = self.job.authority.ruled;
         if ruled.ruling.reviews_calls() {
             ruled.judge.policies.replenish();

@@ -1,14 +1,12 @@
 //! Answers MCP requests, whatever carries them.
 
-use std::sync::Arc;
-
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, ElicitRequest, ErrorCode, Implementation,
-    InitializeResult, JsonObject, ListToolsResult, PaginatedRequestParams,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest,
+    ErrorCode, Implementation, InitializeResult, ListToolsResult, PaginatedRequestParams,
     ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ServerCapabilities,
-    ServerRequest, Tool,
+    ServerRequest,
 };
 use rmcp::service::{PeerRequestOptions, RequestContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -17,15 +15,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::approval::{Question, is_yes};
 use super::http::Exchange;
+use super::listing::{self, EXECUTE_CODE};
 use super::parked::ParkedRuns;
 use super::result::{self, Destination, Room};
 use super::run::{Call, Finished, NEW_SESSION, Run};
 use super::shelf::Shelf;
-use super::summary::output_schema;
 use crate::capacity::{Claimant, Held};
-use crate::{RunError, Runner, offload};
+use crate::tools::{FIND_TOOLS, Query};
+use crate::{Request, RunError, Runner, offload};
 
-const TOOL: &str = "execute_code";
 /// Nothing was run, and the same call may succeed later or on another replica.
 const TRY_AGAIN: ErrorCode = ErrorCode(-32000);
 
@@ -53,26 +51,19 @@ impl Handler {
         self.parked.clear();
     }
 
-    /// Generated for each listing, so that it follows a swap of the policies.
-    fn tool(&self) -> Result<Tool, RunError> {
-        let described = self.runner.describe(Vec::new())?;
-        let mut input = json!(described.input_schema);
-        if self.runner.config().limits.sessions > 0 {
-            input["properties"]["session"] = json!({
-                "type": "string",
-                "description": format!(
-                    "Leave it out for a fresh interpreter. To keep variables and files between \
-                     calls, pass \"{NEW_SESSION}\", and then the `session` that comes back."
-                ),
-            });
-            input["properties"]["end_session"] =
-                json!({"type": "boolean", "description": "Close the session after this call."});
+    async fn find_tools(
+        &self,
+        arguments: Value,
+        context: &Context,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let Ok(Query { query }) = serde_json::from_value(arguments) else {
+            return Ok(result::refusal(Query::MISUSED).into());
+        };
+        let runner = self.runner.clone();
+        match offload::run(move || runner.find_tools(&Request::default(), &query)).await {
+            Ok(text) => Ok(CallToolResult::success(vec![ContentBlock::text(text)]).into()),
+            Err(error) => refuse(error, Exchange::of(context)),
         }
-        // Many clients never show a server's instructions to the model.
-        let description = format!("{}\n\n{}", described.description, described.instructions);
-        let mut tool = Tool::new(TOOL, description, object(input));
-        tool.output_schema = Some(object(output_schema()));
-        Ok(tool)
     }
 
     /// Waits until the run ends, or needs an answer that only a further request can bring.
@@ -116,7 +107,7 @@ impl Handler {
         let mut result = offload::if_large(bytes, pack).await;
         let why = "Approval was needed, but this client cannot ask a person (it offers no \
                    elicitation), so the answer was no.";
-        result.content.extend(unasked.then(|| rmcp::model::ContentBlock::text(why)));
+        result.content.extend(unasked.then(|| ContentBlock::text(why)));
         Ok(result.into())
     }
 
@@ -182,10 +173,6 @@ fn refuse(error: RunError, exchange: Option<&Exchange>) -> Result<CallToolRespon
     Ok(result.into())
 }
 
-fn object(schema: Value) -> Arc<JsonObject> {
-    Arc::new(rmcp::model::object(schema))
-}
-
 impl ServerHandler for Handler {
     fn get_info(&self) -> InitializeResult {
         let mut info = InitializeResult::new(
@@ -193,8 +180,8 @@ impl ServerHandler for Handler {
         );
         info.server_info = Implementation::new("codeward", env!("CARGO_PKG_VERSION"));
         info.with_instructions(format!(
-            "{TOOL} runs Python in a sandbox. Its description lists the tools that the code can \
-             call and the rules that it must keep."
+            "{EXECUTE_CODE} runs Python in a sandbox. Its description gives the rules that the code \
+             must keep, and the tools that it can call or how to find them."
         ))
     }
 
@@ -203,10 +190,10 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         _: Context,
     ) -> Result<ListToolsResult, ErrorData> {
-        let handler = self.clone();
-        let tool = offload::run(move || handler.tool()).await;
-        let tool = tool.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
-        Ok(ListToolsResult::with_all_items(vec![tool]))
+        let runner = self.runner.clone();
+        let tools = offload::run(move || listing::tools(&runner, &Request::default())).await;
+        let tools = tools.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     async fn read_resource(
@@ -231,11 +218,15 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
-        if request.name != TOOL {
-            let message = format!("no tool is named {:?}; there is only {TOOL}", request.name);
-            return Err(ErrorData::invalid_params(message, None));
-        }
         let arguments = Value::Object(request.arguments.unwrap_or_default());
+        match &*request.name {
+            EXECUTE_CODE => {}
+            FIND_TOOLS => return self.find_tools(arguments, &context).await,
+            other => {
+                let message = format!("no tool is named {other:?}; call tools from {EXECUTE_CODE}");
+                return Err(ErrorData::invalid_params(message, None));
+            }
+        }
         let mut call: Call = match serde_json::from_value(arguments) {
             Ok(call) => call,
             Err(error) => return Ok(result::refusal(format!("bad arguments: {error}")).into()),

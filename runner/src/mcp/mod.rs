@@ -1,8 +1,9 @@
-//! The Model Context Protocol door: one tool, `execute_code`, on stdio or HTTP.
+//! The Model Context Protocol door: `execute_code` and `find_tools`, on stdio or HTTP.
 
 mod approval;
 mod handler;
 pub mod http;
+mod listing;
 mod parked;
 mod result;
 mod run;

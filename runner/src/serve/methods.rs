@@ -73,6 +73,10 @@ impl Methods {
                 let described = offload::run(move || runner.describe_for(&request)).await;
                 return self.spawn(id, async { Ok((described?, usize::MAX, None)) });
             }
+            (Ok(Method::FindTools(request, query)), _) => {
+                let found = offload::run(move || runner.find_tools(&request, &query)).await;
+                return self.spawn(id, async { Ok((json!({"text": found?}), usize::MAX, None)) });
+            }
             (Ok(Method::OpenSession(request)), _) => runner
                 .open_session_with(request)
                 .map(|id| json!({"session": id}))

@@ -3,6 +3,7 @@
 mod client;
 mod methods;
 mod params;
+mod toolsets;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use crate::{Runner, offload};
 use client::Client;
 use methods::Methods;
 use params::Method;
+use toolsets::Toolsets;
 
 /// Room in a line for code and tool declarations, however small `result_bytes` is.
 const REQUEST_BYTES: usize = 16 << 20;
@@ -60,7 +62,7 @@ async fn read(
     methods: Methods,
     client: Arc<Client>,
 ) -> Result<()> {
-    let mut lines = Lines::new(line_bytes);
+    let (mut lines, toolsets) = (Lines::new(line_bytes), Toolsets::default());
     let ended = loop {
         client.outbox.not_flooded().await;
         let read = input.read_buf(lines.buffer()).await;
@@ -71,8 +73,9 @@ async fn read(
             let size = line.size();
             match offload::if_large(size, || line.parse()).await {
                 Incoming::Request { id, method, params } => {
-                    let method =
-                        offload::if_large(size, move || Method::read(&method, params)).await;
+                    let toolsets = toolsets.clone();
+                    let read = move || Method::read(&method, params, &toolsets);
+                    let method = offload::if_large(size, read).await;
                     methods.dispatch(id, method).await;
                 }
                 Incoming::Answer { id, answer } => client.answered(id, answer),

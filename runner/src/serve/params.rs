@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::toolsets::Toolsets;
 use crate::json::Json;
 use crate::tools::ToolSpec;
 use crate::{Request, RunError};
@@ -15,11 +16,13 @@ const INVALID_PARAMS: i32 = -32602;
 const UNKNOWN_SESSION: i32 = -32001;
 const BUSY: i32 = -32002;
 const UNAVAILABLE: i32 = -32003;
+const UNKNOWN_TOOLSET: i32 = -32004;
 
 pub enum Method {
     Execute(Request),
     Check(Request),
     Describe(Request),
+    FindTools(Request, String),
     OpenSession(Request),
     CloseSession(String),
     Cancel(Json),
@@ -33,6 +36,7 @@ pub struct Failure(pub i32, pub String);
 struct Code {
     code: String,
     tools: Option<Vec<ToolSpec>>,
+    toolset: Option<String>,
     profile: Option<String>,
     session: Option<String>,
     end_session: Option<bool>,
@@ -45,7 +49,10 @@ struct Code {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Describe {
+    /// Only for `find_tools`.
+    query: Option<String>,
     tools: Option<Vec<ToolSpec>>,
+    toolset: Option<String>,
     profile: Option<String>,
     session: Option<String>,
 }
@@ -70,23 +77,32 @@ struct Cancel {
 
 impl Method {
     /// Takes as long as `params` is large.
-    pub fn read(name: &str, params: Option<Json>) -> Result<Self, Failure> {
+    pub fn read(name: &str, params: Option<Json>, toolsets: &Toolsets) -> Result<Self, Failure> {
         let params =
             params.as_ref().map(Json::as_str).filter(|text| *text != "null").unwrap_or("{}");
         match name {
-            "execute" => read(params).map(|code: Code| Self::Execute(code.into())),
-            "check" => read(params).map(|code: Code| Self::Check(code.into())),
-            "describe" => read(params).map(|Describe { tools, profile, session }| {
-                let tools = tools.unwrap_or_default();
-                Self::Describe(Request { tools, profile, session, ..Request::default() })
-            }),
+            "execute" => Ok(Self::Execute(read::<Code>(params)?.request(toolsets)?)),
+            "check" => Ok(Self::Check(read::<Code>(params)?.request(toolsets)?)),
+            "describe" | "find_tools" => {
+                let Describe { query, tools, toolset, profile, session } = read(params)?;
+                let request = Request { profile, session, ..with_tools(tools, toolset, toolsets)? };
+                match (name, query) {
+                    ("describe", None) => Ok(Self::Describe(request)),
+                    ("find_tools", Some(query)) => Ok(Self::FindTools(request, query)),
+                    _ => {
+                        let message = "invalid params: `find_tools`, and only that, takes `query`";
+                        Err(Failure(INVALID_PARAMS, message.into()))
+                    }
+                }
+            }
             "session.open" => read(params).map(|Open { profile }| {
                 Self::OpenSession(Request { profile, ..Request::default() })
             }),
             "session.close" => read(params).map(|Close { session }| Self::CloseSession(session)),
             "cancel" => read(params).map(|Cancel { run }| Self::Cancel(run)),
             _ => {
-                let known = "execute, check, describe, session.open, session.close and cancel";
+                let known =
+                    "execute, check, describe, find_tools, session.open, session.close and cancel";
                 Err(Failure(METHOD_NOT_FOUND, format!("no method {name:.100?}; there are {known}")))
             }
         }
@@ -101,20 +117,34 @@ fn read<T: DeserializeOwned>(params: &str) -> Result<T, Failure> {
     serde_json::from_str(params).map_err(|error| Failure(INVALID_PARAMS, invalid(error)))
 }
 
-impl From<Code> for Request {
-    fn from(params: Code) -> Self {
-        Self {
-            code: params.code,
-            tools: params.tools.unwrap_or_default(),
-            profile: params.profile,
-            session: params.session,
-            end_session: params.end_session.unwrap_or_default(),
-            stream: params.stream.unwrap_or_default(),
-            labels: params.labels.unwrap_or_default(),
-            timeout_seconds: params.timeout_seconds,
-            output_folder: params.output_folder,
-            ..Self::default()
-        }
+/// A request with these tools. A `toolset` names them, or without them stands for them.
+fn with_tools(
+    tools: Option<Vec<ToolSpec>>,
+    toolset: Option<String>,
+    toolsets: &Toolsets,
+) -> Result<Request, Failure> {
+    let Some(name) = toolset else {
+        return Ok(Request { tools: tools.unwrap_or_default(), ..Request::default() });
+    };
+    let message = "no toolset of that name is kept; send the request again with its `tools`";
+    let kept =
+        toolsets.resolve(name, tools).ok_or_else(|| Failure(UNKNOWN_TOOLSET, message.into()));
+    Ok(Request { toolset: Some(kept?), ..Request::default() })
+}
+
+impl Code {
+    fn request(self, toolsets: &Toolsets) -> Result<Request, Failure> {
+        Ok(Request {
+            code: self.code,
+            profile: self.profile,
+            session: self.session,
+            end_session: self.end_session.unwrap_or_default(),
+            stream: self.stream.unwrap_or_default(),
+            labels: self.labels.unwrap_or_default(),
+            timeout_seconds: self.timeout_seconds,
+            output_folder: self.output_folder,
+            ..with_tools(self.tools, self.toolset, toolsets)?
+        })
     }
 }
 

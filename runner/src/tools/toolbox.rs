@@ -1,18 +1,18 @@
 //! The tools of one run, ready to check calls against.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value};
 
-use super::naming::{MAX_NAME_BYTES, function_name};
+use super::catalogue::{Catalogue, FIND_TOOLS};
+use super::naming::{MAX_NAME_BYTES, choices, function_name, may_reach_any_global, words_of};
 use super::schema::Schema;
 use super::spec::ToolSpec;
 use crate::json::Json;
 
 const MAX_TOOLS: usize = 10_000;
-const LISTED_TOOLS: usize = 100;
 const QUICK_BYTES: usize = 4096;
 
 /// Declarations that were checked, with their schemas compiled.
@@ -22,8 +22,11 @@ pub struct Toolbox {
     /// The names under which tools are functions.
     pub functions: Vec<String>,
     /// For the worker: each function's parameters, in order.
-    pub parameters: Json,
+    parameters: Map<String, Value>,
+    all_parameters: Json,
     tools: FxHashMap<String, Tool>,
+    /// Made at the first search.
+    catalogue: OnceLock<Catalogue>,
 }
 
 /// What a call of one tool needs.
@@ -31,7 +34,9 @@ pub struct Tool {
     /// The runner makes its calls, not the caller.
     pub configured: bool,
     pub timeout: Option<Duration>,
-    schema: Option<Schema>,
+    pub(super) schema: Option<Schema>,
+    /// The parameters that positional arguments stand for.
+    pub(super) order: Vec<String>,
 }
 
 impl Toolbox {
@@ -43,8 +48,9 @@ impl Toolbox {
         let specs: Arc<[ToolSpec]> = configured.iter().chain(given).cloned().collect();
         let (mut tools, mut parameters) = (FxHashMap::default(), Map::new());
         for (index, spec) in specs.iter().enumerate() {
-            let (tool, order) = Tool::compile(spec, index < configured.len())
+            let tool = Tool::compile(spec, index < configured.len())
                 .map_err(|problem| format!("the tool {:?} {problem}", spec.name))?;
+            let order = tool.order.clone();
             if tools.insert(spec.name.clone(), tool).is_some() {
                 return Err(format!("two tools are named {:?}", spec.name));
             }
@@ -53,7 +59,34 @@ impl Toolbox {
             }
         }
         let functions = parameters.keys().cloned().collect();
-        Ok(Self { specs, functions, parameters: Json::of(&parameters), tools })
+        if !specs.is_empty() {
+            parameters.entry(FIND_TOOLS).or_insert(["query"].into());
+        }
+        let (all_parameters, catalogue) = (Json::of(&parameters), OnceLock::new());
+        Ok(Self { specs, functions, parameters, all_parameters, tools, catalogue })
+    }
+
+    /// The functions that a worker must define for this code, with their parameters. Code that
+    /// `is_alone`, in no session, gets only those that it names.
+    pub fn functions_for(&self, source: &str, is_alone: bool) -> Json {
+        if !is_alone || self.specs.is_empty() || may_reach_any_global(source) {
+            return self.all_parameters.clone();
+        }
+        let named = words_of(source).filter_map(|word| self.parameters.get_key_value(word));
+        Json::of(&named.collect::<FxHashMap<_, _>>())
+    }
+
+    pub fn is_function(&self, name: &str) -> bool {
+        self.parameters.contains_key(name)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Tool> {
+        self.tools.get(name)
+    }
+
+    /// The stubs of the tools that match best, in about `room` bytes.
+    pub fn find(&self, query: &str, room: usize) -> String {
+        self.catalogue.get_or_init(|| Catalogue::new(&self.specs)).find(&self.specs, query, room)
     }
 
     /// The tool, if it exists and may be called so. The error is for the code.
@@ -90,20 +123,18 @@ impl Toolbox {
         &self.tools[name]
     }
 
-    fn unknown(&self, name: &str) -> String {
-        let names = || self.specs.iter().map(|spec| spec.name.as_str());
-        let listed = names().take(LISTED_TOOLS).collect::<Vec<_>>().join(", ");
-        let known = match self.specs.len() {
-            0 => "no tools are registered".into(),
-            1..=LISTED_TOOLS => format!("the tools are: {listed}"),
-            all => format!("the tools are: {listed}, and {} more", all - LISTED_TOOLS),
-        };
-        format!("no tool is named {name:?}; {known}")
+    /// What to tell code that calls a tool which does not exist.
+    pub fn unknown(&self, name: &str) -> String {
+        let names: Vec<_> = self.specs.iter().map(|spec| spec.name.as_str()).collect();
+        match names.is_empty() {
+            true => format!("no tool is named {name:?}; no tools are registered"),
+            false => format!("no tool is named {name:?}{}", choices(name, "tools", &names)),
+        }
     }
 }
 
 impl Tool {
-    fn compile(spec: &ToolSpec, configured: bool) -> Result<(Self, Vec<String>), String> {
+    fn compile(spec: &ToolSpec, configured: bool) -> Result<Self, String> {
         if spec.name.is_empty() || spec.name.len() > MAX_NAME_BYTES {
             return Err(format!("needs a name of 1 to {MAX_NAME_BYTES} bytes"));
         }
@@ -119,6 +150,6 @@ impl Tool {
         let schema = spec.input_schema.as_ref().zip(schema.as_ref());
         let schema = schema.map(|(source, tree)| Schema::compile(source, tree));
         let schema = schema.transpose().map_err(invalid)?;
-        Ok((Self { configured, timeout: timeout.transpose()?, schema }, order))
+        Ok(Self { configured, timeout: timeout.transpose()?, schema, order })
     }
 }

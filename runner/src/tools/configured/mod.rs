@@ -2,6 +2,7 @@
 
 mod answer;
 mod command;
+mod directory;
 pub mod exact;
 mod http;
 mod mcp;
@@ -9,18 +10,18 @@ mod process;
 mod secrets;
 mod web;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all, ready, try_join_all};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::directory::{Directory, Offer, Target};
 use self::process::{Program, start_folder};
 use super::spec::ToolSpec;
 use crate::config::{Config, Tools};
@@ -32,9 +33,7 @@ pub const WITHDRAWN: &str = "it was removed or changed since this run began, and
 /// Every configured tool, ready to be called.
 #[derive(Default)]
 pub struct ConfiguredTools {
-    specs: Vec<ToolSpec>,
-    /// Each tool's source, and its place there.
-    by_name: HashMap<String, (Arc<Source>, usize)>,
+    directory: Mutex<Directory>,
     sources: Vec<Arc<Source>>,
 }
 
@@ -42,17 +41,11 @@ pub struct ConfiguredTools {
 struct Source {
     key: String,
     declared: serde_json::Value,
-    tools: Vec<(ToolSpec, Target)>,
+    offer: Offer,
     server: Option<Arc<mcp::Server>>,
     /// Closed once it takes no more calls.
     calls: TaskTracker,
     stopping: CancellationToken,
-}
-
-enum Target {
-    Command(command::Command),
-    Mcp(Arc<mcp::RemoteTool>),
-    Http(Arc<http::Fetcher>),
 }
 
 impl ConfiguredTools {
@@ -71,34 +64,18 @@ impl ConfiguredTools {
             if let Some(source) = known.find(same).filter(|it| !it.calls.is_closed()) {
                 return Ok(source.clone());
             }
-            let (tools, server) = start_source(kind, name, config).await.context(key.clone())?;
+            let (offer, server) = start_source(kind, name, config).await.context(key.clone())?;
             let (calls, stopping) = Default::default();
-            anyhow::Ok(Arc::new(Source { key, declared, tools, server, calls, stopping }))
+            anyhow::Ok(Arc::new(Source { key, declared, offer, server, calls, stopping }))
         });
-        let mut tools = Self::default();
-        for source in try_join_all(starting).await? {
-            tools.add(source)?;
-        }
-        Ok(tools)
+        let sources = try_join_all(starting).await?;
+        let offers = sources.iter().map(|source| (source.key.clone(), source.offer.clone()));
+        let directory = Directory::new(offers.collect()).map_err(anyhow::Error::msg)?.into();
+        Ok(Self { directory, sources })
     }
 
-    fn add(&mut self, source: Arc<Source>) -> Result<()> {
-        for (place, (spec, _)) in source.tools.iter().enumerate() {
-            if let Some((first, _)) =
-                self.by_name.insert(spec.name.clone(), (source.clone(), place))
-            {
-                bail!(
-                    "the tool name {:?} comes from both {} and {}: rename one, or give an MCP \
-                     server a `prefix` or an `allow` list",
-                    spec.name,
-                    first.key,
-                    source.key
-                );
-            }
-            self.specs.push(spec.clone());
-        }
-        self.sources.push(source);
-        Ok(())
+    fn directory(&self) -> MutexGuard<'_, Directory> {
+        self.directory.lock().expect("not poisoned")
     }
 
     /// Takes no more calls for the tools whose tables `config` lacks.
@@ -138,21 +115,27 @@ impl ConfiguredTools {
             .collect()
     }
 
-    /// The tools' declarations.
-    pub fn specs(&self) -> &[ToolSpec] {
-        &self.specs
+    /// The tools' declarations as they are now: the same allocation until they change.
+    pub fn specs(&self) -> Arc<[ToolSpec]> {
+        self.directory().specs()
+    }
+
+    /// Whether the tools of a server are missing, since it has not been reached yet.
+    pub fn is_incomplete(&self) -> bool {
+        self.directory().is_incomplete()
     }
 
     /// Calls a tool. Dropping the future abandons the call and ends its process.
     pub fn call(&self, name: &str, arguments: Json) -> BoxFuture<'static, Result<Json, String>> {
-        let found = self.by_name.get(name).filter(|(source, _)| !source.calls.is_closed());
-        let Some((source, place)) = found.cloned() else {
+        let found = self.directory().find(name);
+        let found = found.map(|(place, target)| (self.sources[place].clone(), target));
+        let Some((source, target)) = found.filter(|(source, _)| !source.calls.is_closed()) else {
             return ready(Err(WITHDRAWN.into())).boxed();
         };
         let calls = source.calls.clone();
         Box::pin(calls.track_future(async move {
             let call = async {
-                match &source.tools[place].1 {
+                match &target {
                     Target::Command(command) => command.call(arguments).await,
                     Target::Mcp(tool) => tool.call(arguments).await,
                     Target::Http(fetcher) => fetcher.call(arguments).await,
@@ -194,20 +177,19 @@ async fn start_source(
     kind: &str,
     name: &str,
     config: &Config,
-) -> Result<(Vec<(ToolSpec, Target)>, Option<Arc<mcp::Server>>)> {
+) -> Result<(Offer, Option<Arc<mcp::Server>>)> {
     Ok(match kind {
         "command" => {
             let (spec, command) = command::declare(name, &config.tools.command[name], config)?;
-            (vec![(spec, Target::Command(command))], None)
+            (Offer::One(spec, Target::Command(command.into())), None)
         }
         "http" => {
             let (spec, fetcher) = http::declare(name, &config.tools.http[name], config)?;
-            (vec![(spec, Target::Http(fetcher.into()))], None)
+            (Offer::One(spec, Target::Http(fetcher.into())), None)
         }
         _ => {
             let (server, listed) = mcp::start(name, &config.tools.mcp[name], config).await?;
-            let tools = listed.into_iter().map(|(spec, tool)| (spec, Target::Mcp(tool.into())));
-            (tools.collect(), Some(server))
+            (Offer::Server(listed), Some(server))
         }
     })
 }

@@ -12,11 +12,14 @@ use std::sync::Arc;
 use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{Keyword, ValidationError, Validator, ValidatorMap};
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde_json::Value;
 
 use super::document::{Document, Place};
 use super::instance::{Instance, Metered, UNQUOTED};
+use crate::tools::naming::nearest;
 
-const LISTED: usize = 5;
+pub const LISTED: usize = 5;
+const CHOICES: usize = 20;
 /// Of a longer value only the first fault is sought, since there may be millions.
 const SEARCHED_BYTES: usize = 4096;
 const KEY_BYTES: usize = 60;
@@ -31,12 +34,18 @@ const MAX_NESTING: usize = 1000;
 /// Every subschema by its pointer.
 pub type Parts = Arc<ValidatorMap<Metered>>;
 
-/// The faults in a few lines, or None if they cannot be found within the meter.
-pub fn describe(parts: &Parts, mut document: Document) -> Option<String> {
+/// How the value at `start` fails the subschema at `pointer`, in a few lines. None if it does not,
+/// or if the faults cannot be found within the meter.
+pub fn describe(
+    parts: &Parts,
+    pointer: &str,
+    start: &str,
+    mut document: Document,
+) -> Option<String> {
     let (verdicts, faults, nesting) = Default::default();
     document.notes = Some(Box::new(Search { parts: parts.clone(), verdicts, faults, nesting }));
-    let found = Attempt::of(parts.get("#")?, document.root()).faults;
-    let worded = found.iter().map(|fault| match split(fault) {
+    let found = Attempt::of(parts.get(pointer)?, document.root()).faults;
+    let worded = found.iter().map(|fault| match split(&format!("{start}{fault}")) {
         ("", text) => text.to_owned(),
         (path, text) => format!("{}: {text}", abridged(&path[1..], PATH_BYTES)),
     });
@@ -137,6 +146,17 @@ fn fault(error: &ValidationError) -> String {
             if unexpected.len() > LISTED =>
         {
             format!("{} keys are not allowed, such as {:?}", unexpected.len(), unexpected[0])
+        }
+        Kind::Enum { options } if error.instance().is_string() => {
+            let options = options.as_array().map_or(&[][..], Vec::as_slice);
+            let given = error.instance();
+            let words = options.iter().filter_map(Value::as_str);
+            let guess = nearest(given.as_str().unwrap_or_default(), words);
+            let guess = guess.map_or(String::new(), |word| format!(" (did you mean {word:?}?)"));
+            let listed: Vec<_> = options.iter().take(CHOICES).map(Value::to_string).collect();
+            let more = if options.len() > CHOICES { ", …" } else { "" };
+            let given = if **given == UNQUOTED { "the value".into() } else { given.to_string() };
+            format!("{given} is not one of {}{more}{guess}", listed.join(", "))
         }
         _ if **error.instance() == UNQUOTED => error.masked_with("the value").to_string(),
         _ => error.to_string(),

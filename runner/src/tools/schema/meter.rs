@@ -6,6 +6,7 @@ const BASE_STEPS: u64 = 20_000_000;
 const STEPS_PER_BYTE: u64 = 20;
 /// About 50 microseconds.
 const QUICK_STEPS: u64 = 3000;
+const LITERAL_STEPS: u64 = 10_000;
 
 /// What is left of a check's allowance. Once either part is spent, it stays so.
 pub struct Meter {
@@ -23,6 +24,12 @@ impl Meter {
     /// An allowance so small that spending it delays nobody.
     pub fn quick() -> Self {
         Self { steps: QUICK_STEPS.into(), bytes: Self::bytes_for(0).into() }
+    }
+
+    /// For a literal of `length` bytes in the code, which may hold very many.
+    pub fn for_literal(length: usize) -> Self {
+        let steps = LITERAL_STEPS + STEPS_PER_BYTE * length as u64;
+        Self { steps: steps.into(), bytes: Self::bytes_for(length).into() }
     }
 
     /// The memory for remembered results and for errors.

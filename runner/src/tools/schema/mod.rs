@@ -6,10 +6,12 @@ mod faults;
 mod instance;
 mod mend;
 mod meter;
+mod outline;
 mod pattern;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use jsonschema::paths::Location;
@@ -24,6 +26,7 @@ use self::faults::{Parts, Union};
 use self::instance::{Instance, Metered};
 use self::mend::{Mended, mend};
 use self::meter::Meter;
+use self::outline::Outline;
 use self::pattern::{KEY_BACKTRACKS, Pattern};
 use crate::json::Json;
 
@@ -37,6 +40,8 @@ pub struct Schema {
     validator: Validator<Metered>,
     /// Compiled at the first refusal.
     parts: OnceLock<Option<Parts>>,
+    /// Read when code that calls the tool is first checked.
+    outline: OnceLock<Outline>,
     key_steps: u64,
     /// The first match of one may have to build an automaton, which is never quick.
     has_patterns: bool,
@@ -77,8 +82,8 @@ impl Schema {
             ("pattern", Value::String(_)) => has_patterns = true,
             _ => {}
         });
-        let (source, parts) = (source.clone(), OnceLock::new());
-        Ok(Self { source, validator, parts, key_steps, has_patterns })
+        let (source, parts, outline) = (source.clone(), OnceLock::new(), OnceLock::new());
+        Ok(Self { source, validator, parts, outline, key_steps, has_patterns })
     }
 
     /// The error names the values that are wrong.
@@ -88,9 +93,34 @@ impl Schema {
             return Ok(());
         }
         let described = self.parts().and_then(|parts| {
-            faults::describe(parts, Document::new(arguments, meter(), self.key_steps)?)
+            faults::describe(parts, "#", "", Document::new(arguments, meter(), self.key_steps)?)
         });
         Err(described.unwrap_or_else(|| "they do not match the schema".into()))
+    }
+
+    /// What [`Self::check`] is sure to refuse in a call with these keys and the values that are
+    /// known. Unless it `is_whole`, the call may have further keys.
+    pub fn foresee(&self, given: &[(&str, Option<Json>)], is_whole: bool) -> Option<String> {
+        let meter = |value: &Json| Meter::for_literal(value.as_str().len());
+        let fault = |pointer: &str, path: &str, value: &Json| {
+            let document = Document::new(value, meter(value), self.key_steps)?;
+            faults::describe(self.parts()?, pointer, path, document)
+        };
+        let known: BTreeMap<_, _> =
+            given.iter().filter_map(|(key, value)| Some((*key, value.as_ref()?))).collect();
+        let whole = (is_whole && known.len() == given.len()).then(|| Json::of(&known));
+        if whole.as_ref().is_some_and(|all| self.accepts(all, meter(all)) == Some(true)) {
+            return None;
+        }
+        let outline =
+            self.outline.get_or_init(|| Outline::of(&self.source.to().unwrap_or_default()));
+        let keys: Vec<_> = given.iter().map(|(key, _)| *key).collect();
+        let mut faults = outline.faults(&keys, is_whole);
+        let wrong = outline.properties.iter().filter_map(|(key, pointer)| {
+            fault(pointer, &format!("/{key}"), known.get(key.as_str())?)
+        });
+        faults.extend(wrong.take(faults::LISTED));
+        if faults.is_empty() { fault("#", "", &whole?) } else { Some(faults.join("; ")) }
     }
 
     /// Whether [`Self::check`] takes next to no time, as shown by doing it on a tiny allowance.

@@ -10,7 +10,8 @@ mod tool;
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
+use tokio::sync::watch;
 
 use self::connection::Endpoint;
 pub use self::roster::Listed;
@@ -23,19 +24,30 @@ use super::secrets::Secrets;
 use super::web;
 use crate::config::{Config, McpTools};
 
-/// The server, and its tools.
+/// The server, and its tools as they change. There are none until it has been reached.
 pub async fn start(
     name: &str,
     declared: &McpTools,
     config: &Config,
-) -> Result<(Arc<Server>, Listed)> {
+) -> Result<(Arc<Server>, watch::Receiver<Option<Listed>>)> {
     let bounds = Bounds::new(declared.timeout_seconds, declared.output_bytes);
     let start = Bounds::new(declared.start_timeout_seconds, declared.output_bytes);
     let server = Arc::new(Server::new(name, endpoint(declared, config)?, bounds, start)?);
     let mut roster = Roster::new(server.clone(), declared.clone());
-    let listed = server.list().await.map_err(|cause| anyhow!(cause))?;
-    roster.check_names(&listed)?;
-    Ok((server, roster.read(&listed)))
+    let first = match server.list().await {
+        Ok(listed) => {
+            roster.check_names(&listed)?;
+            Some(roster.read(&listed))
+        }
+        Err(cause) if declared.required => bail!(cause),
+        Err(cause) => {
+            roster.report_failure(&cause);
+            None
+        }
+    };
+    let (sender, receiver) = watch::channel(first);
+    server.thread.spawn(roster.follow(sender));
+    Ok((server, receiver))
 }
 
 fn endpoint(declared: &McpTools, config: &Config) -> Result<Endpoint> {
