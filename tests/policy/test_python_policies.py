@@ -78,7 +78,7 @@ def test_it_is_granted_nothing_and_answers_alike_every_time(explain, tmp_path):
 
 def test_an_exception_is_the_policys_fault_and_is_named(explain):
     (message,) = explain("--label=fail=1")
-    assert message.startswith("policy `team` trapped") and "KeyError: 'no such thing'" in message
+    assert message.startswith("policy `team` raised KeyError: 'no such thing' (policy.py, line ")
 
 
 def test_settings_are_checked_by_name_and_type(explain):
@@ -89,3 +89,62 @@ def test_settings_are_checked_by_name_and_type(explain):
 def test_ten_thousand_lines_are_within_its_limits(explain):
     code = "import time\n" + "print(len(str(time.time())), end='')\n" * 9998 + "time.sleep(9)"
     assert explain(code=code) == ["this may sleep for more than 5 seconds"]
+
+
+GOVERNING = """
+from dataclasses import dataclass
+
+from codeward_sdk import ALLOW, KEEP, Approver, Budget, Filter, Rule
+
+NO = Rule("no", "No", "Do not.")
+
+
+@dataclass
+class Governing(Approver, Filter):
+    rules = (NO,)
+    needs_origins = True
+
+    def mentioned_tools(self):
+        return ["pay"]
+
+    def approve_call(self, program, call):
+        if "code" not in call.origins["to"]:
+            return NO.deny(f"{call.origins['to']} after {call.called()} in {program.profile}")
+        has_room = call.spend(Budget("hourly", "all", 0.3, 3600), call.arguments["amount"])
+        return ALLOW if has_room else NO.deny("used up")
+
+    def treat(self, program, content):
+        if content.kind == "answer" and content.arguments["amount"] == 0:
+            return NO.refuse("nothing was paid")
+        return NO.replace(content.text.upper(), "shouted") if "x" in content.text else KEEP
+"""
+GOVERNED = """
+[[case]]
+name = "origins and budgets"
+code = "await pay(to='ann', amount=0)"
+profile = "p"
+calls = [
+  { tool = "pay", arguments = { to = "ann", amount = 0.1 }, answer = "bo", verdict = "allow" },
+  { tool = "pay", arguments = { to = "bo" }, verdict = "deny", message = "after ['pay'] in p" },
+  { tool = "pay", arguments = { to = "ann", amount = 0.2 }, verdict = "allow" },
+  { tool = "pay", arguments = { to = "ann", amount = 1e-9 }, verdict = "deny", message = "used" },
+]
+"""
+
+
+def test_it_can_use_origins_budgets_and_filters(codeward, toolchains, tmp_path):
+    codeward("policy", "new", tmp_path, "--language", "python")
+    (tmp_path / "policy.py").write_text(GOVERNING)
+    (tmp_path / "cases.toml").write_text(GOVERNED)
+    manifest = tmp_path / "pyproject.toml"
+    manifest.write_text(manifest.read_text().replace('["validator"]', '["filter", "approver"]'))
+    for step in ("build", "test"):
+        done = codeward("policy", step, tmp_path, env=toolchains, timeout=900)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    config = tmp_path / "codeward.toml"
+    config.write_text('[policies.team]\ncomponent = "policy.wasm"')
+    assert 'names the tool "pay"' in codeward("check", "-c", "1", "--config", config).stderr
+    call = ["-c", "f(to='ann')", "--call", 'pay={"to": "ann", "amount": -1}']
+    explained = codeward("policy", "explain", "--config", config, *call).stdout
+    assert "raised ValueError: an amount must be from 0" in explained

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::approval::question;
 use super::case::Ruled;
+use super::examination::{Examination, Examined};
 use super::profile::Profile;
 use super::profiles::Profiles;
 use super::request::{ApprovalRequest, Host, until};
@@ -20,9 +21,8 @@ use crate::audit::RunLog;
 use crate::json::{self, Json};
 use crate::offload;
 use crate::outcome::{Finding, Outcome, Status, ToolCall};
-use crate::policy::{Call, CallHistory, Decision, Ruling};
+use crate::policy::{Call, CallHistory, Decision, Provenance, Ruling};
 use crate::tools::configured::WITHDRAWN;
-use crate::tools::{FIND_TOOLS, Query};
 use crate::worker::{Channel, ToWorker};
 
 /// Of the arguments of calls that wait for their turn.
@@ -45,20 +45,27 @@ pub struct Authority<'a> {
     /// The run's own, and all that are now in force.
     pub profile: &'a Profile,
     pub profiles: &'a Profiles,
+    pub is_in_session: bool,
 }
 
 pub struct Calls<'a> {
     authority: Authority<'a>,
-    /// Absent if no approver will ever look at it.
+    /// The run, as the policies that were last in force rule on it.
+    in_force: Arc<Ruled>,
+    /// Absent if there are no tools.
     history: Option<&'a mut CallHistory>,
+    /// The history as it was before the call that a person is asked about.
+    before_question: Option<CallHistory>,
     records: Vec<Record>,
     findings: Vec<Finding>,
     /// The last calls of `records`. The first of them may be under examination.
     waiting: VecDeque<Call>,
     waiting_bytes: usize,
     sent_bytes: usize,
-    /// What the history and the audit log keep.
-    remembered_bytes: usize,
+    /// What the audit log keeps.
+    logged_bytes: usize,
+    /// What the history took at the start, which its session holds.
+    inherited_bytes: usize,
     /// By the worker's number for it, each call that the code still waits for.
     awaited: FxHashMap<u32, usize>,
     /// Each counts until the tool has ended, even if nobody waits for it any more.
@@ -80,31 +87,20 @@ pub enum Progress {
     Late(usize, Duration, BoxFuture<'static, Answer>),
 }
 
-/// What was found of the next call.
-pub enum Examined {
-    /// It never reached the approvers.
-    Unfit(Status, String),
-    /// It asks `find_tools`, which acts on nothing, and this is the answer.
-    Found(Json),
-    /// A person decides.
-    Open(Ruling),
-    /// It is on record, and is to be made unless there is a refusal.
-    Decided(Ruling, Option<(Status, String)>),
-    /// The audit log will take no more of this run.
-    PastLimit(String),
-}
-
 impl<'a> Calls<'a> {
     pub fn new(authority: Authority<'a>, history: Option<&'a mut CallHistory>) -> Self {
         Self {
             authority,
+            in_force: authority.ruled.clone(),
+            inherited_bytes: history.as_ref().map_or(0, |history| history.bytes()),
             history,
+            before_question: None,
             records: Vec::new(),
             findings: Vec::new(),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             sent_bytes: 0,
-            remembered_bytes: 0,
+            logged_bytes: 0,
             awaited: FxHashMap::default(),
             under_way: FuturesUnordered::new(),
         }
@@ -139,7 +135,9 @@ impl<'a> Calls<'a> {
     /// The memory that the calls take. Arguments that were sent may have a copy on their way out.
     pub fn bytes(&self) -> usize {
         let lists = self.records.len() * RECORD_BYTES;
-        lists + self.waiting_bytes + 2 * self.sent_bytes + self.remembered_bytes
+        let history = self.history.as_ref().map_or(0, |history| history.bytes());
+        let remembered = history.saturating_sub(self.inherited_bytes) + self.logged_bytes;
+        lists + self.waiting_bytes + 2 * self.sent_bytes + remembered
     }
 
     /// The code has stopped waiting, as `asyncio.wait_for` makes it.
@@ -161,44 +159,60 @@ impl<'a> Calls<'a> {
 
     /// The memory that [`Self::examine`] takes while it works.
     pub fn working_bytes(&self) -> usize {
-        let Call { name, arguments } = &self.waiting[0];
-        self.authority.ruled.toolbox.working_bytes(name, arguments)
+        let (Ruled { toolbox, judge, .. }, call) = (&*self.in_force, &self.waiting[0]);
+        let is_traced = judge.policies.needs_origins();
+        let tracing = if is_traced { Provenance::working_bytes(&judge.program, call) } else { 0 };
+        toolbox.working_bytes(&call.name, &call.arguments).max(tracing)
     }
 
     /// Takes the next call to its schema, the approvers and the audit log.
     pub async fn examine(&mut self) -> Examined {
-        let (index, call) = (self.next_index(), self.waiting[0].clone());
-        let is_abandoned = self.records[index].status.is_some();
-        let earlier = self.history.as_deref().cloned();
-        let (ruled, log) = (self.authority.ruled.clone(), self.authority.log.clone());
-        let is_quick = !log.is_kept()
-            && !ruled.ruling.watches(&call.name)
-            && ruled.toolbox.admits_quickly(&call.name, &call.arguments);
+        let is_abandoned = self.records[self.next_index()].status.is_some();
         let room = self.authority.profile.limits.stub_bytes;
-        let examine = move || {
-            if let Err(limit) = log.call(index, &call) {
-                return Examined::PastLimit(limit);
-            }
-            if is_abandoned {
-                return Examined::Unfit(Status::Cancelled, String::new());
-            }
-            if call.name == FIND_TOOLS && ruled.toolbox.get(FIND_TOOLS).is_none() {
-                return match call.arguments.to::<Query>() {
-                    Ok(Query { query }) => {
-                        Examined::Found(Json::of(&ruled.toolbox.find(&query, room)))
-                    }
-                    Err(_) => Examined::Unfit(Status::Error, Query::MISUSED.into()),
-                };
-            }
-            if let Err(problem) = ruled.toolbox.admit(&call.name, &call.arguments) {
-                return Examined::Unfit(Status::Error, problem);
-            }
-            match ruled.judge.call(&ruled.ruling, &call, &earlier.unwrap_or_default()) {
-                ruling if ruling.decision == Decision::Ask => Examined::Open(ruling),
-                ruling => decide(&log, index, &call.name, ruling, None),
-            }
-        };
-        if is_quick { examine() } else { offload::run(examine).await }
+        let examination = self.examination().await;
+        match examination.is_quick() {
+            true => examination.examine(is_abandoned, room),
+            false => offload::run(move || examination.examine(is_abandoned, room)).await,
+        }
+    }
+
+    async fn examination(&mut self) -> Examination {
+        let is_swapped = self.follow_policies().await;
+        let earlier = self.before_question.take().or_else(|| self.history.as_deref().cloned());
+        Examination {
+            ruled: self.in_force.clone(),
+            is_swapped,
+            log: self.authority.log.clone(),
+            index: self.next_index(),
+            call: self.waiting[0].clone(),
+            earlier: earlier.unwrap_or_default(),
+            provenance: self.provenance(),
+        }
+    }
+
+    /// Has the run ruled on again if other policies have come into force, and says whether so.
+    async fn follow_policies(&mut self) -> bool {
+        let Authority { ruled, profile, profiles, .. } = self.authority;
+        let Ok(now) = profiles.get(profile.name()) else { return false };
+        if Arc::ptr_eq(&now.rulebook.policies, &self.in_force.judge.policies) {
+            return false;
+        }
+        let (started, policies) = (ruled.clone(), now.rulebook.policies.clone());
+        self.in_force = offload::run(move || started.under(policies)).await.into();
+        true
+    }
+
+    /// What the code has been given, if a policy wants to know where arguments came from.
+    fn provenance(&mut self) -> Option<Provenance> {
+        let is_wanted = self.in_force.judge.policies.needs_origins();
+        self.history.as_mut().filter(|_| is_wanted).map(|history| history.provenance().clone())
+    }
+
+    /// Makes the instances that will decide the next call, while this one is under way.
+    pub fn prepare_for_next(&self) {
+        if self.in_force.ruling.reviews_calls() {
+            self.in_force.judge.policies.replenish();
+        }
     }
 
     /// What to ask a person about the next call.
@@ -210,18 +224,19 @@ impl<'a> Calls<'a> {
 
     /// Puts the answer on record. It is `None` if nobody was asked.
     pub async fn answered(&mut self, ruling: Ruling, approved: Option<bool>) -> Examined {
-        let (index, name) = (self.next_index(), self.waiting[0].name.clone());
-        let log = self.authority.log.clone();
-        offload::run(move || decide(&log, index, &name, ruling, approved)).await
+        let examination = self.examination().await;
+        offload::run(move || examination.answered(ruling, approved)).await
     }
 
     /// Takes the next call off the queue, as one that the approvers will see from now on.
     pub fn remember(&mut self, ruling: &Ruling) {
         let (index, call) = (self.next_index(), self.waiting[0].clone());
         if let Some(history) = &mut self.history {
-            let before = history.bytes();
-            self.records[index].in_history = Some(history.push(call));
-            self.remembered_bytes += history.bytes() - before;
+            self.before_question = (ruling.decision == Decision::Ask).then(|| history.clone());
+            // A later run of a session may have tools that an approver watches.
+            let may_be_read = self.authority.is_in_session || self.in_force.ruling.reviews_calls();
+            let at = if may_be_read { history.push(call) } else { history.push_name(&call.name) };
+            self.records[index].in_history = Some(at);
         }
         let room = MAX_FINDINGS.saturating_sub(self.findings.len());
         self.findings.extend(ruling.findings.iter().take(room).cloned());
@@ -229,13 +244,13 @@ impl<'a> Calls<'a> {
 
     /// Makes the next call, unless its ending is `known`.
     pub fn start(&mut self, channel: &mut Channel, known: Option<(Status, Answer)>) {
-        let Authority { ruled, log, host, profile, profiles } = self.authority;
+        let Authority { ruled, log, host, profile, profiles, .. } = self.authority;
         let index = self.next_index();
         let Call { name, arguments } = self.waiting.pop_front().expect("a call was examined");
         let record = &mut self.records[index];
         self.waiting_bytes -= record.bytes;
         if log.is_kept() {
-            self.remembered_bytes += 2 * record.bytes;
+            self.logged_bytes += 2 * record.bytes;
         }
         if let Some((status, answer)) = known {
             return self.end(channel, index, status, answer);
@@ -321,7 +336,12 @@ impl<'a> Calls<'a> {
         let number = self.records[index].number;
         if self.awaited.remove(&number).is_some() {
             match answer {
-                Ok(value) => channel.send_json(ToWorker::Answer, number, value),
+                Ok(value) => {
+                    if let Some(provenance) = self.provenance() {
+                        provenance.add_answer(&self.records[index].name, &value);
+                    }
+                    channel.send_json(ToWorker::Answer, number, value)
+                }
                 Err(why) => channel.send_json(ToWorker::Refusal, number, Json::of(&why)),
             }
         }
@@ -336,30 +356,4 @@ impl<'a> Calls<'a> {
             history.set_status(at, status);
         }
     }
-}
-
-/// Records a ruling and any answer to it, and then the call if it is to be made. Blocks.
-fn decide(
-    log: &RunLog,
-    index: usize,
-    name: &str,
-    ruling: Ruling,
-    approved: Option<bool>,
-) -> Examined {
-    log.call_ruled(index, &ruling, approved);
-    let refused =
-        |status, how: &str| (status, format!("the call of {name} {how}: {}", ruling.reason));
-    let refusal = match (ruling.decision, approved) {
-        (Decision::Deny, _) => Some(refused(Status::Denied, "was denied")),
-        (Decision::Ask, Some(false)) => Some(refused(Status::NotApproved, "was not approved")),
-        (Decision::Ask, None) => Some(refused(
-            Status::NotApproved,
-            "was not approved, and nobody was asked, since this run has used up \
-             approval_timeout_seconds on questions that were not approved",
-        )),
-        _ => log.before_call(index).err().map(|_| {
-            (Status::Error, format!("{name} was not called: the audit log cannot be written"))
-        }),
-    };
-    Examined::Decided(ruling, refusal)
 }

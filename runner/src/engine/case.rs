@@ -7,7 +7,7 @@ use super::request::{Request, RunError};
 use super::rulebook::Rulebook;
 use crate::analysis::{History, analyse};
 use crate::outcome::{CodeError, Status, Verdict};
-use crate::policy::{Context, Decision, Judge, Ruling};
+use crate::policy::{Context, Decision, Judge, PolicySet, Ruling};
 use crate::tools::Toolbox;
 
 const MAX_LABEL_BYTES: usize = 16 << 10;
@@ -27,6 +27,14 @@ pub struct Ruled {
     pub toolbox: Arc<Toolbox>,
     pub judge: Judge,
     pub ruling: Ruling,
+}
+
+impl Ruled {
+    /// The same run, now under way, as other policies rule on it.
+    pub fn under(&self, policies: Arc<PolicySet>) -> Self {
+        let judge = Judge { policies, ..self.judge.clone() };
+        Self { toolbox: self.toolbox.clone(), ruling: judge.run_under_way(&self.ruling), judge }
+    }
 }
 
 impl Case {

@@ -106,7 +106,14 @@ pub async fn end_session(
     });
     let (log, profiles) = (&RunLog::default(), &server.profiles);
     let job = Job {
-        authority: Authority { ruled: &ruled, log, host: &NoHost, profile, profiles },
+        authority: Authority {
+            ruled: &ruled,
+            log,
+            host: &NoHost,
+            profile,
+            profiles,
+            is_in_session: true,
+        },
         cancel: &CancellationToken::new(),
         timeout: Duration::from_secs_f64(limits.timeout_seconds),
         streaming: false,

@@ -25,6 +25,7 @@ mod supervisor;
 
 mod server;
 
+mod examination;
 mod execution;
 
 mod run;

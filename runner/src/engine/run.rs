@@ -270,7 +270,9 @@ impl<'a> Run<'a> {
         self.log.started();
         let (timeout, afterwards) = (self.time_limit(profile), self.afterwards());
         let (program, ruling) = (&ruled.judge.program, &ruled.ruling);
-        let mut own_calls = ruling.reviews_calls().then(CallHistory::default);
+        // Policies that look back may come into force while the run is under way.
+        let may_be_read = ruling.reviews_calls() || !ruled.toolbox.specs.is_empty();
+        let mut own_calls = may_be_read.then(CallHistory::default);
         let history = match &mut self.state {
             Some(state) => {
                 let approved = (ruling.decision == Decision::Ask).then_some(ruling);
@@ -282,7 +284,14 @@ impl<'a> Run<'a> {
         };
         let (log, host, profiles) = (&self.log, self.host, &self.server.profiles);
         let job = Job {
-            authority: Authority { ruled, log, host, profile, profiles },
+            authority: Authority {
+                ruled,
+                log,
+                host,
+                profile,
+                profiles,
+                is_in_session: self.session.is_some(),
+            },
             cancel: &self.cancel,
             timeout,
             streaming: self.request.stream,

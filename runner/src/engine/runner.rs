@@ -303,8 +303,8 @@ impl Runner {
             async move { runner.context("the runner has gone")?.install(change).await }
         };
         let policies = self.0.server.profiles.current().policies();
-        let reloads =
-            crate::reload::watch(self.config().clone(), policies, install, self.0.hangup.clone());
+        let (hangup, audit) = (self.0.hangup.clone(), self.0.server.audit.clone());
+        let reloads = crate::reload::watch(self.config().clone(), policies, install, hangup, audit);
         let expiry = async move {
             loop {
                 tokio::time::sleep(period).await;

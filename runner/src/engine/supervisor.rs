@@ -10,8 +10,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::approval::Reviewer;
-use super::calls::{Authority, Calls, Examined};
+use super::calls::{Authority, Calls};
 use super::ending::{self, End};
+use super::examination::Examined;
 use super::output::Printed;
 use super::request::Stream;
 use crate::capacity::{Hold, Place};
@@ -268,10 +269,7 @@ impl<'a> Supervisor<'a> {
             Examined::Open(_) => unreachable!("an answer decides"),
         };
         self.calls.start(&mut self.worker.channel, known);
-        let ruled = self.job.authority.ruled;
-        if ruled.ruling.reviews_calls() {
-            ruled.judge.policies.replenish();
-        }
+        self.calls.prepare_for_next();
         Ok(())
     }
 

@@ -17,9 +17,3 @@ pub struct Circumstances {
     /// Asked only when a policy uses a budget. Without it, that policy faults.
     pub totals: Option<Arc<dyn Totals>>,
 }
-
-impl From<&CallHistory> for Circumstances {
-    fn from(earlier: &CallHistory) -> Self {
-        Self { earlier: earlier.clone(), ..Self::default() }
-    }
-}

@@ -58,10 +58,10 @@ impl Judge {
     }
 
     /// Whether one call may be made. `run` is the ruling under which the run started.
-    pub fn call(&self, run: &Ruling, call: &Call, known: impl Into<Circumstances>) -> Ruling {
+    pub fn call(&self, run: &Ruling, call: &Call, known: Circumstances) -> Ruling {
         let mut ruling = Ruling::default();
         if run.decision != Decision::Deny && run.watches(&call.name) {
-            let question = Question::Call(call.clone(), known.into());
+            let question = Question::Call(call.clone(), known);
             let watches = |policy: &Policy| run.is_watched(&call.name, &policy.info.name);
             ruling = Ruling::combine(self.ask(question, watches));
         }

@@ -111,7 +111,7 @@ impl Ruling {
     }
 
     /// Adds the causes of `other`, which is not an allowance.
-    pub(super) fn inherit(&mut self, other: &Self) {
+    pub(crate) fn inherit(&mut self, other: &Self) {
         let is_denial = other.decision == Decision::Deny;
         let causes = if is_denial { &mut self.findings } else { &mut self.questions };
         causes.extend(other.causes().cloned());

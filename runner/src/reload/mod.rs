@@ -1,5 +1,6 @@
 //! Hot swap: follows the configuration and its components, and hands on each finished change.
 
+mod changes;
 mod difference;
 mod files;
 mod sets;
@@ -21,6 +22,7 @@ use self::files::catching;
 pub use self::sets::PolicySets;
 pub use self::watcher::Change;
 use self::watcher::Watcher;
+use crate::audit::AuditLog;
 use crate::config::Config;
 use crate::telemetry::metrics;
 
@@ -31,13 +33,13 @@ const POLL: Duration = Duration::from_millis(100);
 /// A failure or a panic is reported, and the watch goes on. All reading and compiling happens on
 /// the blocking pool.
 pub async fn watch<F: Future<Output = Result<PolicySets>>>(
-    config: Config,
-    current: PolicySets,
+    mut config: Config,
+    mut current: PolicySets,
     install: impl Fn(Change) -> F,
     hangup: Arc<Notify>,
+    audit: AuditLog,
 ) {
-    let mut watcher = Watcher::new(config, &current);
-    drop(current);
+    let mut watcher = Watcher::new(config.clone(), &current);
     loop {
         let forced = tokio::select! {
             () = hangup.notified() => true,
@@ -46,15 +48,26 @@ pub async fn watch<F: Future<Output = Result<PolicySets>>>(
         let poll = move || (catching(|| watcher.poll(Instant::now(), forced).transpose()), watcher);
         let attempt;
         (attempt, watcher) = crate::offload::run(poll).await;
+        let mut changed = Vec::new();
         let installed = match attempt {
             Ok(None) => continue,
             Ok(Some(change)) => {
+                let next = change.config.clone();
+                changed = changes::of_keys(&config, &next);
                 let installing = AssertUnwindSafe(install(change)).catch_unwind();
-                installing.await.unwrap_or_else(|_| Err(anyhow!("installing it panicked")))
+                let panicked = |_| Err(anyhow!("installing it panicked"));
+                installing.await.unwrap_or_else(panicked).inspect(|_| config = next)
             }
             Err(error) => Err(error),
         };
-        metrics().reloaded(installed.is_ok());
+        let ok = installed.is_ok();
+        if let Ok(sets) = &installed {
+            changed.extend(changes::of_components(&current, sets));
+            current = sets.clone();
+        }
+        let (audit, in_force) = (audit.clone(), current.of(&config).clone());
+        crate::offload::run(move || audit.reloaded(ok, &changed, &in_force)).await;
+        metrics().reloaded(ok);
         match installed {
             Ok(sets) => tracing::info!(policies = names(&sets), "reloaded the policies"),
             Err(error) => {

@@ -16,7 +16,11 @@ fn rulings(policies: &Arc<PolicySet>, history: &CallHistory) -> (Ruling, Ruling)
     let judge = judge(policies, "total = 5\nawait pay(amount=total)", &context);
     let run = judge.run().ruling.unwrap();
     let call = call("pay", r#"{"amount":2.0}"#);
-    let ruling = judge.call(&run, &call, history);
+    let ruling = judge.call(
+        &run,
+        &call,
+        Circumstances { earlier: history.clone(), ..Circumstances::default() },
+    );
     (run, ruling)
 }
 

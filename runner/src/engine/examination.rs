@@ -1,0 +1,127 @@
+//! Takes one tool call to its schema, the approvers and the audit log. All of this blocks.
+
+use std::sync::Arc;
+
+use super::case::Ruled;
+use crate::audit::RunLog;
+use crate::json::Json;
+use crate::outcome::Status;
+use crate::policy::{Call, CallHistory, Circumstances, Decision, Provenance, Ruling, Totals};
+use crate::tools::{FIND_TOOLS, Query};
+
+/// A call, and all that it is judged by.
+pub struct Examination {
+    /// The run, as the policies now in force rule on it.
+    pub ruled: Arc<Ruled>,
+    /// Whether those have only just come into force.
+    pub is_swapped: bool,
+    pub log: RunLog,
+    pub index: usize,
+    pub call: Call,
+    pub earlier: CallHistory,
+    /// Present if a policy wants to know where arguments came from.
+    pub provenance: Option<Provenance>,
+}
+
+/// What was found of the next call.
+pub enum Examined {
+    /// It never reached the approvers.
+    Unfit(Status, String),
+    /// It asks `find_tools`, which acts on nothing, and this is the answer.
+    Found(Json),
+    /// A person decides.
+    Open(Ruling),
+    /// It is on record, and is to be made unless there is a refusal.
+    Decided(Ruling, Option<(Status, String)>),
+    /// The audit log will take no more of this run.
+    PastLimit(String),
+}
+
+impl Examination {
+    /// Whether [`Self::examine`] takes less time than a hop to another thread would.
+    pub fn is_quick(&self) -> bool {
+        let Self { ruled, log, call, provenance, .. } = self;
+        !log.is_kept()
+            && !ruled.ruling.watches(&call.name)
+            && !provenance.as_ref().is_some_and(Provenance::is_unsettled)
+            && ruled.toolbox.admits_quickly(&call.name, &call.arguments)
+    }
+
+    /// `room` bounds the answer of `find_tools`.
+    pub fn examine(self, is_abandoned: bool, room: usize) -> Examined {
+        let Self { ruled, log, index, call, provenance, .. } = &self;
+        if let Err(limit) = log.call(*index, call) {
+            return Examined::PastLimit(limit);
+        }
+        self.record_swap();
+        provenance.as_ref().inspect(|provenance| provenance.settle());
+        if is_abandoned {
+            return Examined::Unfit(Status::Cancelled, String::new());
+        }
+        if call.name == FIND_TOOLS && ruled.toolbox.get(FIND_TOOLS).is_none() {
+            return match call.arguments.to::<Query>() {
+                Ok(Query { query }) => Examined::Found(Json::of(&ruled.toolbox.find(&query, room))),
+                Err(_) => Examined::Unfit(Status::Error, Query::MISUSED.into()),
+            };
+        }
+        if let Err(problem) = ruled.toolbox.admit(&call.name, &call.arguments) {
+            return Examined::Unfit(Status::Error, problem);
+        }
+        match self.judge(None) {
+            ruling if ruling.decision == Decision::Ask => Examined::Open(ruling),
+            ruling => decide(log, *index, &call.name, ruling, None),
+        }
+    }
+
+    /// Puts a person's answer on record. A yes does not outrank a ban that came while they decided.
+    pub fn answered(self, mut ruling: Ruling, approved: Option<bool>) -> Examined {
+        self.record_swap();
+        if self.is_swapped && approved == Some(true) {
+            let again = self.judge(Some(Arc::new(ruling.spending.read.clone())));
+            if again.decision == Decision::Deny {
+                ruling.inherit(&again);
+            }
+        }
+        decide(&self.log, self.index, &self.call.name, ruling, approved)
+    }
+
+    fn judge(&self, totals: Option<Arc<dyn Totals>>) -> Ruling {
+        let (Ruled { judge, ruling: run, .. }, call) = (&*self.ruled, &self.call);
+        let provenance = self.provenance.as_ref().filter(|_| run.watches(&call.name));
+        let origins = provenance.map(|it| Arc::new(it.trace(&judge.program, &judge.context, call)));
+        origins.as_ref().inspect(|origins| self.log.call_traced(self.index, origins));
+        judge.call(run, call, Circumstances { earlier: self.earlier.clone(), origins, totals })
+    }
+
+    fn record_swap(&self) {
+        if self.is_swapped {
+            self.log.policies_swapped(self.index, &self.ruled.judge.policies);
+        }
+    }
+}
+
+/// Records a ruling and any answer to it, and then the call if it is to be made. Blocks.
+fn decide(
+    log: &RunLog,
+    index: usize,
+    name: &str,
+    ruling: Ruling,
+    approved: Option<bool>,
+) -> Examined {
+    log.call_ruled(index, &ruling, approved);
+    let refused =
+        |status, how: &str| (status, format!("the call of {name} {how}: {}", ruling.reason));
+    let refusal = match (ruling.decision, approved) {
+        (Decision::Deny, _) => Some(refused(Status::Denied, "was denied")),
+        (Decision::Ask, Some(false)) => Some(refused(Status::NotApproved, "was not approved")),
+        (Decision::Ask, None) => Some(refused(
+            Status::NotApproved,
+            "was not approved, and nobody was asked, since this run has used up \
+             approval_timeout_seconds on questions that were not approved",
+        )),
+        _ => log.before_call(index).err().map(|_| {
+            (Status::Error, format!("{name} was not called: the audit log cannot be written"))
+        }),
+    };
+    Examined::Decided(ruling, refusal)
+}
