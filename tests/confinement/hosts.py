@@ -21,6 +21,10 @@ class Host:
     refusing: tuple = ()
     user: int | None = None
 
+    @property
+    def has_landlock(self):
+        return self.tier != "process" and self.name not in ("landlock-1", "no-landlock")
+
     def __str__(self):
         return self.name + ("-unprivileged" if self.user else "")
 
@@ -32,7 +36,10 @@ KINDS = [
     Host("no-user-namespaces", "landlock", "", ("unshare=EPERM",)),
     Host("oldest-landlock", "landlock", 'isolation = "landlock"\nmax_landlock_abi = 2'),
     Host("oldest-namespaces", "namespaces", 'isolation = "namespaces"\nmax_landlock_abi = 2'),
+    Host("landlock-1", "namespaces", "max_landlock_abi = 1"),
+    Host("no-landlock", "namespaces", "", ("landlock_create_ruleset=ENOSYS",)),
 ]
+WITHOUT_LANDLOCK = KINDS[-2:]
 USERS = [None, NOBODY] if os.geteuid() == 0 else [None]
 HOSTS = [dataclasses.replace(kind, user=user) for user in USERS for kind in KINDS]
 

@@ -1,6 +1,7 @@
 """Runs a command on what looks like a stricter host: `refusing.py CALL=ERRNO... -- COMMAND...`
 
-The named system calls fail, for that command and its children only.
+The named system calls fail, for that command and its children only. With `CALL=IGNORED` one does
+nothing and reports success. `CALL:BIT=ERRNO` fails only if its second argument has that bit set.
 """
 
 import ctypes
@@ -17,13 +18,17 @@ CALLS = {
     "pivot_root": 155 if X86 else 41,
     "seccomp": 317 if X86 else 277,
     "pidfd_open": 434,
+    "mount_setattr": 442,
     "landlock_create_ruleset": 444,
 }
 
 split = sys.argv.index("--")
-program = [(0x20, 0, 0, 0)]
+program = []
 for call, error in (rule.split("=") for rule in sys.argv[1:split]):
-    program += [(0x15, 0, 1, CALLS[call]), (0x06, 0, 0, 0x50000 | getattr(errno, error))]
+    call, _, bit = call.partition(":")
+    body = [(0x20, 0, 0, 24), (0x45, 0, 1, int(bit))] if bit else []
+    body.append((0x06, 0, 0, 0x50000 | (0 if error == "IGNORED" else getattr(errno, error))))
+    program += [(0x20, 0, 0, 0), (0x15, 0, len(body), CALLS[call]), *body]
 program.append((0x06, 0, 0, 0x7FFF0000))
 code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
 prctl = ctypes.CDLL(None).prctl

@@ -6,10 +6,10 @@ import os
 import sys
 
 import pytest
-from hosts import KINDS
+from hosts import KINDS, WITHOUT_LANDLOCK
 
 
-@pytest.fixture(params=KINDS[:3], ids=str)
+@pytest.fixture(params=[*KINDS[:3], WITHOUT_LANDLOCK[0]], ids=str)
 def site(request, site_on):
     return site_on(request.param)
 

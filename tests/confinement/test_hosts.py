@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 from hosts import HOSTS, Host
@@ -21,7 +22,7 @@ def test_doctor_proves_the_layers_of_each_tier(site_on, host):
     assert (
         missing
         == {
-            "namespaces": set(),
+            "namespaces": set() if host.has_landlock else {"landlock"},
             "landlock": {"namespaces"},
             "process": {"namespaces", "landlock", "seccomp", "privileges"},
         }[host.tier]
@@ -47,20 +48,60 @@ def test_kernel_does_without_namespaces_and_says_why(site_on, call):
     [
         ('isolation = "namespaces"', "unshare=EPERM", "user namespaces are not available"),
         ('isolation = "namespaces"', "mount=EACCES", "user namespaces are not available"),
-        ("", "landlock_create_ruleset=ENOSYS", "Landlock is not available"),
-        ("", "landlock_create_ruleset=EOPNOTSUPP", "lsm="),
+        ('isolation = "landlock"', "landlock_create_ruleset=ENOSYS", "Landlock is not available"),
+        ("", "landlock_create_ruleset=EOPNOTSUPP unshare=EPERM", "lsm="),
+        ("max_landlock_abi = 1", "mount=EPERM", "either Landlock or user namespaces"),
+        (
+            "max_landlock_abi = 1",
+            "mount_setattr=IGNORED",
+            "not show that the worker has a read-only",
+        ),
         ("", "seccomp=ENOSYS", "seccomp filters are not available"),
     ],
 )
 def test_a_missing_layer_is_a_refusal(site_on, config, refusing, cause):
-    site = site_on(Host("strict", "", config, (refusing,)))
+    site = site_on(Host("strict", "", config, tuple(refusing.split())))
     ran = run(site, "run", "-c", "print('ran')")
     assert (ran.returncode, ran.stdout) == (2, "")
     assert cause in ran.stderr
     examined = run(site, "doctor")
     assert examined.returncode == 2 and cause in examined.stdout
-    site = site_on(Host("chosen", "process", 'isolation = "process"', (refusing,)))
+    site = site_on(Host("chosen", "process", 'isolation = "process"', tuple(refusing.split())))
     assert run(site, "run", "-c", "print('ran')").stdout == "ran\n"
+
+
+def other_host(site, *flags):
+    library = site.path / "other_hosts.so"
+    source = Path(__file__).with_name("other_hosts.c")
+    subprocess.run(["cc", "-shared", "-fPIC", *flags, source, "-o", library], check=True)
+    return str(library)
+
+
+@pytest.mark.parametrize(("field", "abi"), [(2, 5), (1, 3), (0, None)])
+def test_landlock_steps_down_past_flags_that_the_kernel_rejects(site_on, field, abi):
+    site = site_on(Host("rejecting", "namespaces", ""))
+    newest = json.loads(run(site, "doctor", "--json").stdout)["isolation"]["landlock_abi"]
+    site.env["LD_PRELOAD"] = other_host(site, f"-DREJECTED={field}")
+    report = json.loads(run(site, "doctor", "--json").stdout)
+    assert report["ok"] and report["isolation"]["landlock_abi"] == (abi and min(abi, newest))
+    assert abi or "Invalid argument" in report["isolation"]["landlock_refused"]
+
+
+@pytest.mark.parametrize("tier", ["namespaces", "landlock"])
+def test_the_template_may_fork_as_musl_does_and_code_may_not(site_on, tier):
+    site = site_on(Host(tier, tier, f'isolation = "{tier}"'))
+    client = site.serve(f'env.set.LD_PRELOAD = "{other_host(site, "-DMUSL")}"')
+    assert client.execute("6 * 7")["result"] == 42
+    assert client.execute("import os; os.fork()")["error"]["type"] == "PermissionError"
+
+
+def test_writes_are_watched_on_a_kernel_before_5_19(site_on):
+    """It has Landlock ABI 1, and rejects SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV."""
+    site = site_on(Host("5.15", "namespaces", "max_landlock_abi = 1", ("seccomp:32=EINVAL",)))
+    out = site.folder("out")
+    mount = 'host = "out"\npath = "/out"\naccess = "read-write"\nwrite_limit_bytes = 5'
+    outcome = site.serve(f"[[mounts]]\n{mount}").execute("open('/out/a', 'w').write('x' * 6)")
+    assert "they were undone" in outcome["error"]["message"] and not list(out.iterdir())
 
 
 def test_without_pidfds_each_run_is_a_plain_spawn(site_on):

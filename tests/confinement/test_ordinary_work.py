@@ -4,10 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from hosts import KINDS, Site
+from hosts import KINDS, WITHOUT_LANDLOCK, Site
 from serve_client import VALIDATORS_OFF
 
-CONFINED = [KINDS[1], KINDS[2], KINDS[4]]
+CONFINED = [KINDS[1], KINDS[2], KINDS[4], WITHOUT_LANDLOCK[0]]
 
 
 @pytest.fixture(scope="module", params=CONFINED, ids=str)
@@ -34,6 +34,16 @@ WORK = {
     "import signal, time\nsignal.signal(14, lambda *_: 1 / 0)\nsignal.setitimer(0, 0.01)\n"
     "try: time.sleep(20)\nexcept ZeroDivisionError: result = 1": 1,
     "import os; open(os.devnull, 'w').write('x')": 1,
+    "import getpass; getpass.getuser()": "codeward",
+    "open('/dev/stdin').read(), open('/dev/zero', 'rb').read(1)[0]": ["", 0],
+    "import os, threading as t; len(os.sched_getaffinity(t.get_native_id())) > 0": True,
+    "import threading as t\nall_there = t.Barrier(301)\n"
+    "for _ in range(300): t.Thread(target=all_there.wait, daemon=True).start()\n"
+    "all_there.wait() >= 0": True,
+    "import functools, json\nfrom concurrent.futures import ThreadPoolExecutor as P\n"
+    "f = functools.cache(lambda n: sum(map(f, [n + 1])))\n"
+    "acts = [(f, 0), (json.loads, '[' * 10**6)]\n"
+    "[type(P().submit(*act).exception()).__name__ for act in acts]": ["RecursionError"] * 2,
 }
 
 
@@ -41,6 +51,19 @@ WORK = {
 def test_standard_library(client, code):
     outcome = client.execute(code)
     assert (outcome.get("result"), outcome["stderr"]) == (WORK[code], ""), outcome
+
+
+def test_the_standard_streams_have_their_names(client):
+    code = """
+import os
+print("first")
+for name in ("stdout", "stderr"):
+    with open(f"/dev/{name}", "w") as stream:
+        stream.write(name * 20_000)
+print("last")"""
+    outcome = client.execute(code)
+    assert outcome["stdout"] == f"first\n{'stdout' * 20_000}last\n"
+    assert outcome["stderr"] == "stderr" * 20_000
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ import os
 import random
 
 import pytest
-from hosts import HOSTS, KINDS
+from hosts import HOSTS, KINDS, WITHOUT_LANDLOCK
 
 CONFINED = [host for host in HOSTS if host.name in ("namespaces", "landlock", "oldest-landlock")]
 
 
-@pytest.fixture(params=CONFINED, ids=str)
+@pytest.fixture(params=[*CONFINED, WITHOUT_LANDLOCK[0]], ids=str)
 def site(request, site_on):
     return site_on(request.param)
 
@@ -72,6 +72,8 @@ PRELUDE = "import os, shutil, tempfile\nTMP = tempfile.gettempdir()\n"
 def test_every_way_of_writing_is_seen(site):
     client = serve(site)
     for code, expected in WRITES.items():
+        if "os.symlink" in code and not site.host.has_landlock:
+            continue  # No link can be made there, which a test below shows.
         site.file("out/old", "old"), site.folder("out/folder"), site.file("out/folder/inner", "")
         outcome = client.execute(PRELUDE + code)
         assert (outcome["status"], names(outcome)) == ("ok", expected), (code, outcome)
@@ -169,6 +171,20 @@ def test_no_symbolic_link_gets_into_a_mount(site_on, host, path):
         assert outcome.get("result") in ({None} if host.tier == "process" else errors), act
     links = [at for at in (site.path / "out").rglob("*") if at.is_symlink()]
     assert len(links) == (5 if host.tier == "process" else 1)
+
+
+@pytest.mark.parametrize("host", [*KINDS[:3], *WITHOUT_LANDLOCK], ids=str)
+def test_a_link_of_the_host_gets_no_new_name_and_no_company(site_on, host):
+    site = site_on(host)
+    client = serve(site)
+    (site.folder("out/deep") / "l").symlink_to("../x")
+    for act in [
+        "symlink('x', 'new')",
+        "link('deep/l', 'hard', follow_symlinks=False)",
+        "rename('deep/l', 'moved')",
+    ]:
+        error = client.execute(f"import os; os.{act}").get("error", {}).get("type")
+        assert error == (None if host.tier == "process" else "PermissionError"), act
 
 
 def test_the_way_to_a_mount_beneath_tmp_cannot_be_changed(site_on):

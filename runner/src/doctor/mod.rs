@@ -1,19 +1,28 @@
 //! Finds out what is really in force, by trying it in a real worker.
 
-use anyhow::{Result, bail};
-use serde::{Deserialize, Serialize};
+mod import;
+#[cfg(target_os = "linux")]
+mod trace;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::Serialize;
+
+pub use import::{Import, Refusal};
 
 use crate::config::{Config, Isolation};
-use crate::json::Json;
 use crate::policy::{PolicyInfo, PolicySet};
-use crate::worker::{Confinement, Demand, FromWorker, Interpreter, Lease, Pool};
+use crate::worker::{Confinement, Demand, Interpreter, Lease, Pool, Probed};
 
-const PROBE: &str = include_str!("probe.py");
 const UNCONFINED: (&str, &str) =
     ("isolation = \"process\" leaves this layer out", "on Linux, set isolation = \"kernel\"");
 const NAMESPACES_REMEDY: &str = "allow unprivileged user namespaces: in Docker, by a seccomp profile \
     that permits unshare and mount; on Ubuntu 24.04, by an AppArmor profile for the interpreter with \
-    `userns`. Until then, code reaches mounts by their host paths";
+    `userns`. Until then, code reaches a mount such as /input as ../input";
+
+const LANDLOCK_REMEDY: &str =
+    "none is needed: the private root and seccomp confine code without it";
 
 /// All that `codeward doctor` found.
 #[derive(Debug, Default, Serialize)]
@@ -26,6 +35,9 @@ pub struct Report {
     pub isolation: Option<Confinement>,
     /// Each layer of confinement.
     pub layers: Vec<Layer>,
+    /// Each module that was asked about.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub imports: Vec<Import>,
     /// The policies in force.
     pub policies: Vec<PolicyInfo>,
     /// What keeps the runner from starting, each with its cause.
@@ -46,22 +58,13 @@ pub struct Layer {
     pub remedy: Option<&'static str>,
 }
 
-/// What `probe.py` returns, and what the host sees of the worker.
-#[derive(Deserialize)]
-struct Probed {
-    variables: Vec<String>,
-    memory_limited: bool,
-    descriptors: usize,
-    root_unreadable: bool,
-    no_sockets: bool,
-    no_processes: bool,
-    private_root: bool,
-    #[serde(skip)]
-    unprivileged: bool,
-}
-
 /// Starts a worker as `config` says, and loads its policies.
 pub async fn examine(config: &Config) -> Report {
+    examine_with_imports(config, &[]).await
+}
+
+/// As [`examine`], and also imports each of `modules` in a worker, to see what it is refused.
+pub async fn examine_with_imports(config: &Config, modules: &[String]) -> Report {
     let mut report = Report::default();
     match PolicySet::load(&config.policies) {
         Ok(set) => report.policies = set.policies().cloned().collect(),
@@ -70,19 +73,31 @@ pub async fn examine(config: &Config) -> Report {
     if let Err(error) = crate::audit::AuditLog::open(config) {
         report.problems.push(format!("{error:#}"));
     }
-    if let Err(error) = examine_workers(config, &mut report).await {
+    if let Err(error) = examine_workers(config, modules, &mut report).await {
         report.problems.push(format!("{error:#}"));
     }
     report.ok = report.problems.is_empty();
     report
 }
 
-async fn examine_workers(config: &Config, report: &mut Report) -> Result<()> {
+async fn examine_workers(config: &Config, modules: &[String], report: &mut Report) -> Result<()> {
     config.validate()?;
     let pool = Pool::start(config, Demand::Once).await?;
     report.interpreter = Some(pool.interpreter().clone());
     report.isolation = Some(pool.confinement().clone());
     let probed = probe(&pool, config).await;
+    for module in modules {
+        let tried = async { Import::of(module, &mut *take_worker(&pool, config).await?).await };
+        match tried.await {
+            Ok(import) => {
+                let problem =
+                    import.error.as_ref().map(|error| format!("import {module}: {error}"));
+                report.problems.extend(problem);
+                report.imports.push(import);
+            }
+            Err(error) => report.problems.push(format!("import {module}: {error:#}")),
+        }
+    }
     pool.stop().await;
     report.layers = layers(config, pool.confinement(), &probed?);
     let broken = report.layers.iter().filter(|layer| !layer.active && layer.remedy.is_none());
@@ -90,19 +105,12 @@ async fn examine_workers(config: &Config, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-async fn probe(pool: &std::sync::Arc<Pool>, config: &Config) -> Result<Probed> {
-    let mut worker = Lease::take(pool, None, &config.limits.clone().into()).await?;
-    let code = format!("memory_bytes = {}\n{PROBE}", config.limits.memory_bytes);
-    let answer: Json = match worker.run_trusted(&code).await? {
-        FromWorker::Done(Some(answer)) => answer,
-        other => bail!("the probe failed: {other:?}"),
-    };
-    let status =
-        worker.process.pid().map(|pid| std::fs::read_to_string(format!("/proc/{pid}/status")));
-    let status = status.and_then(Result::ok).unwrap_or_default();
-    let unprivileged =
-        ["NoNewPrivs:\t1", "CapPrm:\t0000000000000000"].iter().all(|line| status.contains(line));
-    Ok(Probed { unprivileged, ..answer.to()? })
+async fn probe(pool: &Arc<Pool>, config: &Config) -> Result<Probed> {
+    Probed::of(&mut *take_worker(pool, config).await?, &config.limits).await
+}
+
+async fn take_worker(pool: &Arc<Pool>, config: &Config) -> Result<Lease> {
+    Lease::take(pool, None, &config.limits.clone().into()).await
 }
 
 fn layers(config: &Config, confinement: &Confinement, probed: &Probed) -> Vec<Layer> {
@@ -153,12 +161,16 @@ fn layers(config: &Config, confinement: &Confinement, probed: &Probed) -> Vec<La
             "landlock",
             confined && probed.root_unreadable,
             &format!("listing / is refused (ABI {abi})"),
-            unconfined,
+            confinement
+                .landlock_refused
+                .as_deref()
+                .map(|cause| (cause, LANDLOCK_REMEDY))
+                .or(unconfined),
         ),
         layer(
             "seccomp",
-            confined && probed.no_sockets && probed.no_processes,
-            "a socket and a fork are refused",
+            confined && probed.calls_refused,
+            "a socket, a fork and a signal are refused",
             unconfined,
         ),
         layer(

@@ -17,7 +17,7 @@ mod shim;
 
 pub use confine::Confinement;
 pub(crate) use lease::{Lease, NotBegun};
-pub(crate) use pool::{Demand, Exit, Pool, Worker};
+pub(crate) use pool::{Demand, Exit, Pool, Probed, Worker};
 pub(crate) use protocol::{Afterwards, Channel, FromWorker, Order, ToWorker, Violation};
 pub(crate) use setup::environment::variable_names;
 pub use setup::interpreter::Interpreter;

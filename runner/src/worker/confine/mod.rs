@@ -1,6 +1,8 @@
 //! How the kernel confines a worker: namespaces, Landlock and seccomp, as lists of system calls.
 
 #[cfg(target_os = "linux")]
+mod linked;
+#[cfg(target_os = "linux")]
 pub mod plan;
 #[cfg(target_os = "linux")]
 mod readable;

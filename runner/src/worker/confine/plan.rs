@@ -10,13 +10,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde::Serialize;
 
-use super::readable::{NULL, Readable};
+use super::readable::{ABOUT_ITSELF, NULL, Readable, group_limits};
 use super::root::{self, Root};
-use super::ruleset::Rules;
+use super::ruleset::{READ_FILE, Rules, USE_FILE};
 use super::seccomp;
-use super::steps::{CHANNEL, FIRST_FREE, HOST_VIEW, RULESET, Steps, call};
+use super::steps::{CHANNEL, FIRST_FREE, HELD, HOST_VIEW, RULESET, Steps, call};
 use super::tier::Confinement;
 use crate::config::Isolation;
+use crate::worker::files::landmark::Landmark;
 use crate::worker::files::mounts::{Mounts, OUTPUT};
 use crate::worker::files::scratch::Scratch;
 use crate::worker::setup::interpreter::Interpreter;
@@ -33,7 +34,11 @@ pub struct Plan {
     worker: [Steps; 2],
     /// Applied last, once the worker has handed over its descriptors.
     worker_filters: Steps,
-    private_variables: Vec<&'static str>,
+    /// Each with what follows the temporary folder's path in it.
+    private_variables: Vec<(&'static str, &'static str)>,
+    /// With a private root, the named pipes that replace standard output and error.
+    pipes: Vec<&'static str>,
+    thread_stack_bytes: u64,
     payload_limit: usize,
     confined: bool,
     delegate_metadata: bool,
@@ -43,7 +48,8 @@ pub struct Plan {
 #[derive(Default, Serialize)]
 pub struct Seal {
     steps: Steps,
-    /// A filter that reports its writes, if they are to be watched.
+    filters: Steps,
+    /// A filter that reports its writes, if they are to be watched. The first that loads is used.
     watch: Steps,
 }
 
@@ -56,7 +62,10 @@ pub struct Layout {
 
 struct Walls {
     root: Root,
-    rules: Rules,
+    /// What code may read, each with whether it is a folder. The paths are opened once.
+    readable: Vec<(Landmark, bool)>,
+    /// Absent where a private root does without Landlock.
+    rules: Option<Rules>,
     /// Where other runs keep their files, if that is on the host.
     others: Option<PathBuf>,
 }
@@ -68,14 +77,17 @@ impl Plan {
         confinement: &Confinement,
     ) -> Result<(Self, Layout)> {
         settings.protect_libraries(interpreter)?;
-        let layout = Layout::new(&settings.mounts(), interpreter, confinement)?;
+        let layout = Layout::new(settings, interpreter, confinement)?;
         let private_root = confinement.has_private_root();
         let mut plan = Self {
             limits: settings.resource_limits(private_root),
             worker: [false, true].map(|waits| layout.start(settings, waits)),
             private_variables: settings.private_variables().collect(),
+            pipes: root::PIPES.into_iter().filter(|_| private_root).collect(),
+            // Stacks count against the memory limit, so as many threads as may run must fit in it.
+            thread_stack_bytes: (settings.config.limits.memory_bytes >> 21).clamp(512, 2048) << 12,
             payload_limit: settings.config.limits.result_bytes,
-            confined: confinement.landlock_abi.is_some(),
+            confined: confinement.is_confined(),
             delegate_metadata: confinement.tier == Isolation::Landlock,
             ..Self::default()
         };
@@ -84,7 +96,8 @@ impl Plan {
             std::fs::create_dir_all(&stage)?;
             root.build(&mut plan.template, &stage);
         }
-        if let Some(landlock_abi) = confinement.landlock_abi {
+        if confinement.is_confined() {
+            let landlock_abi = confinement.landlock_abi.unwrap_or(0);
             plan.template.prctl("give up new privileges", libc::PR_SET_NO_NEW_PRIVS, 1);
             let [shared, closing] = seccomp::filters(seccomp::Cover { private_root, landlock_abi });
             plan.template_filters.load_filter(0, &shared);
@@ -95,15 +108,24 @@ impl Plan {
 }
 
 impl Layout {
-    fn new(mounts: &Mounts, interpreter: &Interpreter, confinement: &Confinement) -> Result<Self> {
+    fn new(
+        settings: &Settings,
+        interpreter: &Interpreter,
+        confinement: &Confinement,
+    ) -> Result<Self> {
         let private_root = confinement.has_private_root();
-        let Some(abi) = confinement.landlock_abi else {
+        if !confinement.is_confined() {
             return Ok(Self { private_root, walls: None });
-        };
-        let readable = Readable::of(interpreter);
-        let rules = Rules::new(abi, &readable)?;
+        }
+        let root = Root::new(Readable::of(interpreter, &settings.variables));
+        let limits = if private_root { Vec::new() } else { group_limits() };
+        let paths = root.readable.paths.iter().cloned();
+        let readable = (paths.chain(limits.into_iter().map(|file| (file, false))))
+            .map(|(path, is_folder)| Ok((Landmark::of(&path)?, is_folder)))
+            .collect::<Result<_>>()?;
         let others = (!private_root).then(crate::folders::temporary).transpose()?;
-        let walls = Walls { root: Root::new(readable), rules, others };
+        let rules = confinement.landlock_abi.map(Rules::new);
+        let (walls, mounts) = (Walls { root, readable, rules, others }, &settings.mounts());
         walls.check(mounts)?;
         for (path, _) in &walls.root.readable.paths {
             mounts.protect("what the interpreter loads", path)?;
@@ -121,13 +143,16 @@ impl Layout {
 
     /// Whether the system's files that workers may read are still the ones at their paths.
     pub fn is_current(&self) -> bool {
-        self.walls.as_ref().is_none_or(|walls| walls.rules.are_current())
+        self.walls.as_ref().is_none_or(|walls| walls.readable.iter().all(|(at, _)| at.is_current()))
     }
 
     /// The Landlock ruleset for one worker, which gets it as [`RULESET`].
     pub fn ruleset(&self, scratch: Option<&Scratch>, mounts: &Mounts) -> Result<Option<OwnedFd>> {
         let on_the_host = if self.private_root { &[][..] } else { &mounts.all };
-        self.walls.as_ref().map(|walls| walls.rules.ruleset(scratch, on_the_host)).transpose()
+        let made = |walls: &Walls| {
+            Some(walls.rules.as_ref()?.ruleset(&walls.readable, scratch, on_the_host))
+        };
+        self.walls.as_ref().and_then(made).transpose()
     }
 
     /// The seal for one set of mounts. With `watched`, writes are reported to the runner.
@@ -136,17 +161,21 @@ impl Layout {
         if let Some(walls) = &self.walls {
             walls.check(mounts)?;
             if self.private_root {
-                let access = |mount: &_| walls.rules.mount_access(mount).bits();
+                let access = |mount: &_| Some(walls.rules.as_ref()?.mount_access(mount).bits());
                 walls.root.attach(&mut seal.steps, mounts, access);
+            }
+            if walls.rules.is_none() && mounts.all.iter().any(|m| m.writable && m.is_folder) {
+                seal.filters.load_filter(0, &seccomp::without_links());
             }
         }
         self.confine(&mut seal.steps, mounts);
         if watched {
-            // Once the runner has heard of a call, a signal no longer interrupts it.
-            let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
-                | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
             let may_undo = mounts.all.iter().any(|mount| mount.write_limit.is_some());
-            seal.watch.load_filter(flags, &seccomp::watching(may_undo));
+            let filter = seccomp::watching(may_undo);
+            // Since Linux 5.19, no signal interrupts a call that the runner has heard of.
+            for flags in [libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, 0] {
+                seal.watch.load_filter(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | flags, &filter);
+            }
         }
         Ok(seal)
     }
@@ -185,19 +214,11 @@ impl Layout {
     /// Landlock forbids mounting, so this comes once the mounts are in place.
     fn confine(&self, steps: &mut Steps, mounts: &Mounts) {
         if let Some(Walls { rules, .. }) = &self.walls {
-            if self.private_root {
-                // A right on `/tmp` reaches into the mounts beneath it.
-                let exposed = mounts
-                    .all
-                    .iter()
-                    .any(|m| m.writable && m.is_folder && m.path.starts_with("/tmp/"));
-                for (folder, with_links) in [(root::WORK, true), (root::TMP, !exposed)] {
-                    steps.open("open a private folder", folder.as_ref(), libc::O_PATH);
-                    steps.allow_opened(rules.private_access(with_links).bits());
-                }
-            }
             steps.drop_capabilities();
-            call!(steps, "apply Landlock", SYS_landlock_restrict_self, RULESET, 0);
+            if let Some(rules) = rules {
+                self.allow_its_own(steps, rules, mounts);
+                call!(steps, "apply Landlock", SYS_landlock_restrict_self, RULESET, 0);
+            }
         }
         steps.close_range(HOST_VIEW, RULESET);
         for mount in &mounts.all {
@@ -210,6 +231,25 @@ impl Layout {
         let private = self.private_root.then(|| OUTPUT.into());
         if let Some(folder) = mounts.working_directory(self.private_root).or(private) {
             call!(steps, "enter the working directory", SYS_chdir, &*folder);
+        }
+    }
+
+    /// The rules about what only the worker can name.
+    fn allow_its_own(&self, steps: &mut Steps, rules: &Rules, mounts: &Mounts) {
+        if self.private_root {
+            // A right on `/tmp` reaches into the mounts beneath it.
+            let exposed =
+                mounts.all.iter().any(|m| m.writable && m.is_folder && m.path.starts_with("/tmp/"));
+            steps.allow(root::WORK, rules.private_access(true).bits());
+            steps.allow(root::TMP, rules.private_access(!exposed).bits());
+            return root::PIPES.iter().for_each(|pipe| steps.allow(pipe, USE_FILE));
+        }
+        for (place, file) in
+            (HELD..).zip(ABOUT_ITSELF.iter().filter(|file| Path::new(file).exists()))
+        {
+            steps.open("open its own file in /proc", file.as_ref(), libc::O_PATH);
+            steps.allow_opened(READ_FILE);
+            steps.keep_as(place);
         }
     }
 }

@@ -7,15 +7,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use libc::AT_FDCWD;
 
-use super::readable::Readable;
+use super::readable::{NULL, Readable};
 use super::steps::{FIRST_FREE, HOST_VIEW, OWN_VIEW, Steps, call};
 use crate::worker::files::mounts::{Mount, Mounts, OUTPUT};
 use crate::worker::files::trail::overlap;
 
 /// One tmpfs holds both folders, so that they share one size.
-const SCRATCH: &str = "/.scratch";
+pub const SCRATCH: &str = "/.scratch";
 pub const WORK: &str = "/.scratch/work";
 pub const TMP: &str = "/.scratch/tmp";
+/// A worker's output goes through these, since there is no `/proc` to give its pipes a name.
+pub const PIPES: [&str; 2] = ["/.scratch/stdout", "/.scratch/stderr"];
+const STREAMS: [(&str, &str); 3] =
+    [("/dev/stdin", NULL), ("/dev/stdout", PIPES[0]), ("/dev/stderr", PIPES[1])];
 const ORDINARY_ID: u32 = 1000;
 const MAX_SCRATCH_FILES: u32 = 100_000;
 
@@ -72,7 +76,8 @@ pub struct Root {
 }
 
 impl Root {
-    pub fn new(readable: Readable) -> Self {
+    pub fn new(mut readable: Readable) -> Self {
+        readable.links.extend(STREAMS.map(|(link, target)| (link.into(), target.into())));
         let own = [SCRATCH, OUTPUT, "/tmp"].map(|path| (PathBuf::from(path), true));
         let mut entries: BTreeMap<_, _> = readable.paths.iter().cloned().chain(own).collect();
         let leaves = entries.keys().chain(readable.links.iter().map(|(link, _)| link));
@@ -127,6 +132,9 @@ impl Root {
         steps.mount_tmpfs(SCRATCH.as_ref(), &options);
         steps.make_folder(WORK.as_ref());
         steps.make_folder(TMP.as_ref());
+        for pipe in PIPES {
+            call!(steps, "create a pipe", SYS_mknodat, AT_FDCWD, pipe, libc::S_IFIFO | 0o600, 0);
+        }
         steps.bind(WORK.as_ref(), OUTPUT.as_ref());
         // An interpreter beneath `/tmp` has to stay in sight.
         let carried = |path: &Path| {
@@ -148,8 +156,13 @@ impl Root {
     }
 
     /// In a root made by [`Self::copy`], mounts what is at each host path now, lets Landlock allow
-    /// it `access`, and then makes that root read-only.
-    pub fn attach(&self, steps: &mut Steps, mounts: &Mounts, access: impl Fn(&Mount) -> u64) {
+    /// it any `access`, and then makes that root read-only.
+    pub fn attach(
+        &self,
+        steps: &mut Steps,
+        mounts: &Mounts,
+        access: impl Fn(&Mount) -> Option<u64>,
+    ) {
         self.make_mount_points(steps, mounts);
         for mount in &mounts.all {
             let purpose = &format!("attach the {mount}");
@@ -170,7 +183,10 @@ impl Root {
                 &*mount.path,
                 by_descriptor
             );
-            steps.allow_opened(access(mount));
+            if let Some(access) = access(mount) {
+                steps.allow_opened(access);
+            }
+            steps.close(FIRST_FREE);
         }
         // The whole file system, so that it holds for the parts that are bound beneath `/tmp`.
         let flags = libc::MS_REMOUNT | libc::MS_RDONLY | libc::MS_NOSUID | libc::MS_NODEV;

@@ -3,13 +3,13 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd,
-    Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, make_bitflags,
+    Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope, make_bitflags,
 };
 
-use super::readable::{NULL, Readable};
+use super::readable::NULL;
 use crate::worker::files::landmark::Landmark;
 use crate::worker::files::mounts::Mount;
 use crate::worker::files::scratch::Scratch;
@@ -18,7 +18,10 @@ use crate::worker::files::scratch::Scratch;
 const OLDEST_ABI: u32 = 2;
 /// Later versions guard only sockets, which seccomp refuses outright.
 const NEWEST_ABI: u32 = 6;
-const WAY_OUT: &str = "on a host that is already a sandbox, set isolation = \"process\"";
+
+/// For a file that is there already, such as a pipe.
+pub const READ_FILE: u64 = AccessFs::ReadFile as u64;
+pub const USE_FILE: u64 = READ_FILE | AccessFs::WriteFile as u64;
 
 const READ: BitFlags<AccessFs> = make_bitflags!(AccessFs::{ReadFile | ReadDir});
 const WRITE: BitFlags<AccessFs> = make_bitflags!(AccessFs::{
@@ -39,35 +42,42 @@ pub fn usable_abi(cap: Option<u32>) -> Result<u32> {
                 "use Linux 5.19 or later, under a seccomp profile that allows the landlock_* calls"
             }
         };
-        bail!("Landlock is not available ({error}): {remedy}; or, {WAY_OUT}");
+        bail!("Landlock is not available ({error}): {remedy}");
     };
-    let abi = abi.min(cap.unwrap_or(NEWEST_ABI)).min(NEWEST_ABI);
-    ensure!(
-        abi >= OLDEST_ABI,
-        "Landlock ABI {abi} is too old: {OLDEST_ABI} (Linux 5.19) is needed; or, {WAY_OUT}"
-    );
-    Ok(abi)
+    let newest = abi.min(cap.unwrap_or(NEWEST_ABI)).min(NEWEST_ABI);
+    let mut cause =
+        anyhow!("Landlock ABI {newest} is too old: {OLDEST_ABI} (Linux 5.19) is needed");
+    // RHEL 9.7 rejects flags of the version that it reports. Seccomp covers what each one adds.
+    for abi in (OLDEST_ABI..=newest).rev() {
+        match empty_ruleset(ABI::from(abi as i32)) {
+            Ok(_) => return Ok(abi),
+            Err(error) => cause = anyhow!("Landlock rejects a ruleset of ABI {abi} ({error})"),
+        }
+    }
+    Err(cause)
 }
 
-/// The rules that all workers share. Their paths are opened once.
+/// A ruleset that refuses all that this version can.
+fn empty_ruleset(abi: ABI) -> Result<RulesetCreated, RulesetError> {
+    let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let mut handled = strict.handle_access(AccessFs::from_all(abi))?;
+    if abi >= ABI::V4 {
+        handled = handled.handle_access(AccessNet::from_all(ABI::V4))?;
+    }
+    if abi >= ABI::V6 {
+        handled = handled.scope(Scope::from_all(abi))?;
+    }
+    handled.create()
+}
+
+/// Makes rules for one version of Landlock.
 pub struct Rules {
     abi: ABI,
-    shared: Vec<(Landmark, BitFlags<AccessFs>)>,
 }
 
 impl Rules {
-    pub fn new(abi: u32, readable: &Readable) -> Result<Self> {
-        let mut rules = Self { abi: ABI::from(abi as i32), shared: Vec::new() };
-        for (path, is_folder) in &readable.paths {
-            let access = if path == Path::new(NULL) { WRITE } else { READ };
-            rules.shared.push((Landmark::of(path)?, rules.possible(access, *is_folder)));
-        }
-        Ok(rules)
-    }
-
-    /// Whether each readable path still leads to what the rules are about.
-    pub fn are_current(&self) -> bool {
-        self.shared.iter().all(|(landmark, _)| landmark.is_current())
+    pub fn new(abi: u32) -> Self {
+        Self { abi: ABI::from(abi as i32) }
     }
 
     /// What a worker may do in its own folders.
@@ -85,17 +95,17 @@ impl Rules {
     }
 
     /// A ruleset for one worker. With a private root, the worker adds what it mounts.
-    pub fn ruleset(&self, scratch: Option<&Scratch>, mounts: &[Mount]) -> Result<OwnedFd> {
-        let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-        let mut handled = strict.handle_access(AccessFs::from_all(self.abi))?;
-        if self.abi >= ABI::V4 {
-            handled = handled.handle_access(AccessNet::from_all(ABI::V4))?;
-        }
-        if self.abi >= ABI::V6 {
-            handled = handled.scope(Scope::from_all(self.abi))?;
-        }
-        let mut ruleset = handled.create()?;
-        let shared = self.shared.iter().map(|(landmark, access)| (landmark, *access));
+    pub fn ruleset(
+        &self,
+        readable: &[(Landmark, bool)],
+        scratch: Option<&Scratch>,
+        mounts: &[Mount],
+    ) -> Result<OwnedFd> {
+        let mut ruleset = empty_ruleset(self.abi)?;
+        let shared = readable.iter().map(|(landmark, is_folder)| {
+            let access = if landmark.path == Path::new(NULL) { WRITE } else { READ };
+            (landmark, self.possible(access, *is_folder))
+        });
         let mounted = mounts.iter().map(|mount| (&mount.landmark, self.mount_access(mount)));
         for (landmark, access) in shared.chain(mounted) {
             ruleset = ruleset.add_rule(PathBeneath::new(&landmark.held, access))?;

@@ -10,6 +10,9 @@ use serde::Serialize;
 /// The descriptor that the first `open` returns once all but the standard three are closed.
 pub const FIRST_FREE: i32 = 3;
 
+/// The first of those that hold a worker's own files in `/proc`. A rule lasts only as long as the
+/// kernel remembers the file.
+pub const HELD: i32 = 58;
 /// Kept by a template with a private root, and by its workers until they are confined: the mount
 /// namespace that still shows the host.
 pub const HOST_VIEW: i32 = 60;
@@ -65,6 +68,11 @@ impl Steps {
         let rule = [&access.to_ne_bytes()[..], &FIRST_FREE.to_ne_bytes()].concat();
         let purpose = "add a Landlock rule";
         call!(self, purpose, SYS_landlock_add_rule, RULESET, PATH_BENEATH, &rule[..], 0);
+    }
+
+    pub fn allow(&mut self, path: &str, access: u64) {
+        self.open("open a private folder", path.as_ref(), libc::O_PATH);
+        self.allow_opened(access);
         self.close(FIRST_FREE);
     }
 

@@ -108,7 +108,7 @@ impl Journal {
     pub fn note_move(&mut self, from: &Spot, to: Option<&Spot>) -> Result<(), Refusal> {
         let place = &self.places[from.0];
         let Ok(folder) = place.at(&from.1, |folder, name| folder.open_dir_nofollow(name)) else {
-            return self.note(from, Intent::Edit);
+            return self.note_new_name(from, to);
         };
         // The kernel moves no folder out of a mount.
         let Some(to) = to else { return Ok(()) };
@@ -127,6 +127,16 @@ impl Journal {
             }
         });
         noted
+    }
+
+    /// Notes that a file is about to have the name `to` as well, or instead. Landlock, where there
+    /// is any, refuses that for a symbolic link too.
+    pub fn note_new_name(&mut self, from: &Spot, to: Option<&Spot>) -> Result<(), Refusal> {
+        let found = self.places[from.0].at(&from.1, |folder, name| folder.symlink_metadata(name));
+        if to.is_some() && found.is_ok_and(|found| found.is_symlink()) {
+            return Err(Refusal::MovesLink);
+        }
+        self.note(from, Intent::Edit)
     }
 
     /// Visits each file of a place that is not as it was, in order of name.

@@ -135,7 +135,9 @@ impl Watch {
             Act::Remove(path) => note(journal, spot(path, false)?, Intent::Replace),
             Act::Link(from, to, flags) => {
                 let from = spot(from, has(flags, libc::AT_SYMLINK_FOLLOW))?;
-                note(journal, from, Intent::Edit).and(note(journal, spot(to, false)?, Intent::Edit))
+                let to = spot(to, false)?;
+                let linked = from.map_or(Ok(()), |from| journal.note_new_name(&from, to.as_ref()));
+                linked.and_then(|()| note(journal, to, Intent::Edit))
             }
             Act::Rename(from, to, flags) => {
                 let (from, to) = (spot(from, false)?, spot(to, false)?);

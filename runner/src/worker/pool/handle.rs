@@ -113,7 +113,7 @@ impl Worker {
         let may_write_mounts = self.mounts.iter().flat_map(|it| &it.all).any(|it| it.writable);
         if may_write_mounts || self.scratch.is_some() || !is_empty(&self.folder) {
             // Freeing files takes as long as there are many.
-            let files = (self.folder, self.scratch, holder);
+            let files = (self.folder, self.stdout, self.stderr, self.scratch, holder);
             crate::offload::run(move || drop(files)).await;
         }
     }

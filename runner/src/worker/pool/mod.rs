@@ -9,10 +9,12 @@ mod handle;
 pub mod holdings;
 mod launcher;
 mod pipe;
+mod probe;
 mod spares;
 mod spawn;
 mod supply;
 mod warmth;
 
 pub use handle::{Exit, Process, Worker};
+pub use probe::Probed;
 pub use supply::{Demand, Pool};

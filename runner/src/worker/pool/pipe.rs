@@ -36,7 +36,12 @@ mod platform {
         pub fn new() -> io::Result<(Self, io::PipeWriter)> {
             let (reader, writer) = io::pipe()?;
             rustix::io::ioctl_fionbio(&reader, true)?;
-            Ok((Self { end: Arc::new(reader.into()), watched: None }, writer))
+            Ok((Self::of(reader.into()), writer))
+        }
+
+        /// From a reading end that does not block.
+        pub fn of(end: OwnedFd) -> Self {
+            Self { end: Arc::new(end), watched: None }
         }
 
         /// Waits for bytes and appends them; false at the end. Safe to cancel.

@@ -5,11 +5,22 @@ use std::ffi::OsString;
 
 use crate::config::Env;
 
-/// Each worker points these at its own temporary folder, unless they are configured.
-pub const PRIVATE: &[&str] =
-    if cfg!(windows) { &["HOME", "TMPDIR", "USERPROFILE"] } else { &["HOME", "TMPDIR"] };
+/// Each worker points these at its own temporary folder, with this added, unless they are
+/// configured.
+pub const PRIVATE: &[(&str, &str)] = &[
+    ("HOME", ""),
+    ("TMPDIR", ""),
+    // In place of `/var/tmp`. Polars clears it, so it is a folder of its own.
+    ("POLARS_OOC_SPILL_DIR", "/.polars"),
+    #[cfg(windows)]
+    ("USERPROFILE", ""),
+];
 
-const CONSTANTS: [(&str, &str); 7] = [
+const CONSTANTS: [(&str, &str); 9] = [
+    // `getpass.getuser()` would otherwise need the host's list of users.
+    ("USER", "codeward"),
+    // joblib then uses threads, and does not warn that it cannot have processes.
+    ("JOBLIB_MULTIPROCESSING", "0"),
     ("MPLBACKEND", "Agg"),
     // Every arena and thread reserves address space, which is what the memory limit counts.
     ("MALLOC_ARENA_MAX", "1"),
@@ -53,7 +64,8 @@ pub fn has(variables: &Variables, name: &str, windows: bool) -> bool {
 /// The name of every variable that code may find set.
 pub fn variable_names(env: &Env) -> Vec<String> {
     // CPython and macOS set these two themselves.
-    let others = PRIVATE.iter().copied().chain(["LC_CTYPE", "__CF_USER_TEXT_ENCODING"]);
+    let others =
+        PRIVATE.iter().map(|(name, _)| *name).chain(["LC_CTYPE", "__CF_USER_TEXT_ENCODING"]);
     build(env, cfg!(windows), |name| std::env::var_os(name))
         .into_keys()
         .chain(others.map(Into::into))

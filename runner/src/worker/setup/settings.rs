@@ -1,6 +1,7 @@
 //! What every way of starting a worker needs from the configuration.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -67,11 +68,11 @@ impl Settings {
     }
 
     /// The variables that name a worker's own temporary folder.
-    pub fn private_variables(&self) -> impl Iterator<Item = &'static str> {
+    pub fn private_variables(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         environment::PRIVATE
             .iter()
             .copied()
-            .filter(|name| !environment::has(&self.variables, name, cfg!(windows)))
+            .filter(|(name, _)| !environment::has(&self.variables, name, cfg!(windows)))
     }
 
     /// The interpreter, about to run the shim as `role`, with `home` as its private folder.
@@ -82,7 +83,9 @@ impl Settings {
         // Unbuffered, so that what was printed survives a kill.
         command.args(["-s", "-u", "-X", "utf8"]).arg(script).arg(role);
         command.env_clear().envs(&self.variables).kill_on_drop(true);
-        command.envs(self.private_variables().map(|name| (name, home)));
+        for (name, added) in self.private_variables() {
+            command.env(name, OsString::from_iter([home.as_os_str(), added.as_ref()]));
+        }
         // Out of reach of the terminal's Ctrl-C, which is the runner's to handle.
         #[cfg(unix)]
         command.process_group(0);

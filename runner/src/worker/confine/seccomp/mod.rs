@@ -35,6 +35,16 @@ pub fn watching(with_removals: bool) -> Vec<u8> {
     bpf::compile(rules, Rule::Allow)
 }
 
+/// Without Landlock, only this keeps symbolic links out of a read-write mount.
+pub fn without_links() -> Vec<u8> {
+    const MAKING_LINKS: &[libc::c_long] = &[
+        libc::SYS_symlinkat,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_symlink,
+    ];
+    bpf::compile(MAKING_LINKS.iter().map(|&call| (call, Rule::Refuse(libc::EACCES))), Rule::Allow)
+}
+
 /// Refuses a kernel that cannot filter system calls.
 pub fn check_available() -> Result<()> {
     let action = libc::SECCOMP_RET_ERRNO;
@@ -84,7 +94,7 @@ mod tests {
     }
 
     fn covers() -> impl Iterator<Item = Cover> {
-        [(true, 6), (false, 6), (false, 2)]
+        [(true, 6), (true, 0), (false, 6), (false, 2)]
             .into_iter()
             .map(|(private_root, landlock_abi)| Cover { private_root, landlock_abi })
     }

@@ -12,6 +12,7 @@ use super::bpf::{Check, OWN_PID, bits, one_of};
 pub struct Cover {
     /// Every file that code was not given to write is on a read-only mount.
     pub private_root: bool,
+    /// 0 without Landlock, which takes a private root.
     pub landlock_abi: u32,
 }
 
@@ -61,6 +62,8 @@ const THREAD_OPTIONS: u32 =
     (CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID | CLONE_DETACHED)
         as u32;
 const SHARED_MEMORY: u32 = (MAP_SHARED | MAP_ANONYMOUS) as u32;
+/// The commands of `membarrier` that are not private to a process.
+const OTHER_PROCESSES: u32 = 0b111;
 const NO_ADDRESS: Check = one_of(4, &[0]);
 
 #[cfg(target_arch = "aarch64")]
@@ -85,8 +88,9 @@ const EVERYWHERE: &[Row] = &[
     ]),
     row(Allow, "threads and their locks", &[
         SYS_futex, SYS_set_robust_list, SYS_rseq, SYS_gettid, SYS_sched_yield, SYS_exit,
-        SYS_exit_group, SYS_getcpu,
+        SYS_exit_group, SYS_getcpu, SYS_set_tid_address,
     ]),
+    row(Only(&[bits(0, OTHER_PROCESSES, &[0])], EINVAL), "musl loads libraries with it", &[SYS_membarrier]),
     row(Allow, "waiting, and asyncio's wake-ups", &[
         SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_ppoll,
         SYS_pselect6, SYS_eventfd2, SYS_pipe2, SYS_recvfrom, SYS_recvmsg, SYS_shutdown,
@@ -98,8 +102,8 @@ const EVERYWHERE: &[Row] = &[
         "asyncio needs a pair; a datagram one could reach the host's sockets", &[SYS_socketpair]),
     row(Only(&[one_of(2, &[SO_TYPE as u32, SO_ERROR as u32, SO_DOMAIN as u32, SO_PROTOCOL as u32])], EPERM),
         "other options name the runner, or hand out a pidfd of it", &[SYS_getsockopt]),
-    row(Only(&[honest_open(2), plain_mode(3)], EPERM), "Landlock judges the path", &[SYS_openat]),
-    row(Allow, "Landlock judges the path", &[
+    row(Only(&[honest_open(2), plain_mode(3)], EPERM), "Landlock or the private root judges the path", &[SYS_openat]),
+    row(Allow, "Landlock or the private root judges the path", &[
         SYS_mkdirat, SYS_unlinkat, SYS_renameat, SYS_renameat2, SYS_linkat, SYS_symlinkat,
     ]),
     row(Allow, "looking paths up, which Landlock cannot refuse and Python cannot do without", &[
@@ -126,8 +130,7 @@ const EVERYWHERE: &[Row] = &[
         SYS_sysinfo, SYS_getrandom, SYS_sched_get_priority_max, SYS_sched_get_priority_min,
     ]),
     row(Only(&[one_of(0, &[0])], EPERM), "the worker's own limits, which it cannot raise", &[SYS_prlimit64]),
-    row(Only(&[one_of(0, &[0])], ENOSYS),
-        "counting cores; for a thread, the C library accepts only this error", &[SYS_sched_getaffinity]),
+    row(Allow, "counting cores; a filter cannot tell the worker's threads from others", &[SYS_sched_getaffinity]),
     row(Refuse(ENOSYS), "their arguments are out of a filter's sight; the C library falls back", &[
         SYS_clone3, SYS_openat2,
     ]),
@@ -138,7 +141,7 @@ const EVERYWHERE: &[Row] = &[
     ]),
     row(Refuse(EOPNOTSUPP), "it could take a disk at one stroke; the C library falls back", &[SYS_fallocate]),
     setup(Only(&[bits(0, !THREAD_OPTIONS, &[THREAD])], EPERM), "threads, but no processes", &[SYS_clone]),
-    setup(Only(&[one_of(0, &[OWN_PID])], EPERM), "signals to the worker itself", &[SYS_kill, SYS_tgkill]),
+    setup(Only(&[one_of(0, &[OWN_PID])], EPERM), "signals to the worker itself", &[SYS_kill, SYS_tgkill, SYS_tkill]),
     setup(Only(&[one_of(0, &[PR_SET_NAME as u32, PR_GET_NAME as u32])], EPERM),
         "threads' names; the parent-death signal stays", &[SYS_prctl]),
     setup(Refuse(EPERM), "only for confining a worker and handing it over", &[
@@ -159,6 +162,8 @@ const OLDER: &[Row] = &[
     ]),
     #[cfg(target_arch = "x86_64")]
     row(Only(&[honest_open(1), plain_mode(2)], EPERM), "as openat", &[SYS_open]),
+    #[cfg(target_arch = "x86_64")]
+    setup(Refuse(EPERM), "the template forks with it under musl", &[SYS_fork]),
 ];
 
 /// Landlock does not cover these. Without a private root, the runner makes such changes.

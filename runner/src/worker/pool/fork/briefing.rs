@@ -112,7 +112,7 @@ async fn brief(
         "init": init,
         "preload": settings.config.preload,
         "common": common,
-        "confined": confinement.landlock_abi.is_some(),
+        "confined": confinement.is_confined(),
     });
     orders.send_message(&start).await.map_err(ended(false))?;
     let (interpreter, _) = orders.receive::<Interpreter>().await.map_err(ended(false))?;

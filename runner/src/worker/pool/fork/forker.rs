@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -14,12 +14,15 @@ use crate::config::Isolation;
 use crate::worker::confine::ruleset::usable_abi;
 use crate::worker::confine::{Confinement, seccomp};
 use crate::worker::files::scratch::ScratchRoot;
+use crate::worker::pool::probe::Probed;
 use crate::worker::pool::warmth::Rehearsal;
 use crate::worker::setup::interpreter::Interpreter;
 use crate::worker::setup::settings::Settings;
 
 /// How long a run waits for a worker, a template's replacement included.
 const FORK_PATIENCE: Duration = Duration::from_secs(30);
+
+const WAY_OUT: &str = "on a host that is already a sandbox, set isolation = \"process\"";
 
 /// Whether the kernel has the two calls that forked workers are managed with (Linux 5.9).
 pub fn can_fork() -> bool {
@@ -57,6 +60,14 @@ impl Forker {
         tokio::spawn(keeper.run(template, child));
         let payload_limit = settings.config.limits.result_bytes;
         let forker = Self { current, scratch, payload_limit, stopping: stopping.drop_guard() };
+        if let Some(cause) = &confinement.landlock_refused {
+            let mut worker = forker.fork(Rehearsal::None, false).await?.into_worker();
+            let probed = Probed::of(&mut worker, &settings.config.limits).await;
+            worker.destroy().await;
+            if let Some(gap) = probed?.gap_without_landlock() {
+                bail!("{cause}; and without it, a probe could not show that {gap}");
+            }
+        }
         Ok((forker, interpreter, confinement))
     }
 
@@ -106,14 +117,26 @@ async fn first_template(settings: &Settings, common: &[&'static str]) -> Result<
     let tier = settings.config.isolation;
     let mut wanted = Confinement { tier, ..Confinement::NONE };
     if tier != Isolation::Process {
-        wanted.landlock_abi = Some(usable_abi(settings.config.max_landlock_abi)?);
+        match usable_abi(settings.config.max_landlock_abi) {
+            Ok(abi) => wanted.landlock_abi = Some(abi),
+            Err(cause) if tier == Isolation::Landlock => bail!("{cause}; or, {WAY_OUT}"),
+            Err(cause) => {
+                wanted.tier = Isolation::Namespaces;
+                wanted.landlock_refused = Some(cause.to_string());
+            }
+        }
         seccomp::check_available()?;
         anyhow::ensure!(
             can_fork(),
-            "the system calls pidfd_open and close_range are not allowed here"
+            "the system calls pidfd_open and close_range are not available: use Linux 5.12 or later; or, {WAY_OUT}"
         );
     }
     match briefing::start(settings, wanted.clone(), common).await {
+        Err(NotStarted::NoNamespaces(cause)) if wanted.landlock_abi.is_none() => bail!(
+            "code cannot be confined without either Landlock or user namespaces. {}. Or allow \
+             user namespaces ({cause}). Or, {WAY_OUT}",
+            wanted.landlock_refused.unwrap_or_default()
+        ),
         Err(NotStarted::NoNamespaces(cause)) if tier == Isolation::Kernel => {
             let namespaces_refused = Some(cause);
             let without = Confinement { tier: Isolation::Landlock, namespaces_refused, ..wanted };

@@ -43,7 +43,7 @@ impl Newborn {
         payload_limit: usize,
     ) -> Result<Option<Self>> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let ((stdout, out), (mut stderr, err)) = (Pipe::new()?, Pipe::new()?);
+        let ((mut stdout, out), (mut stderr, err)) = (Pipe::new()?, Pipe::new()?);
         let ruleset = match waits {
             true => None,
             false => template.layout.ruleset(scratch.as_ref(), &Mounts::default())?,
@@ -61,10 +61,15 @@ impl Newborn {
 
         ours.set_nonblocking(true)?;
         let socket = Socket::from_std(ours)?;
-        // The greeting is its id, with its working directory and a pidfd.
+        // The greeting is its id, with its working directory, a pidfd, and perhaps other pipes.
         let mut pid = [0; 4];
         let greeting = hear(&socket, &mut stderr, &mut pid).await;
-        let passed = greeting.inspect_err(|_| template.reap())?.unwrap_or_default();
+        let mut passed = greeting.inspect_err(|_| template.reap())?.unwrap_or_default();
+        for (pipe, named) in
+            [&mut stdout, &mut stderr].into_iter().zip(passed.split_off(passed.len().min(2)))
+        {
+            *pipe = Pipe::of(named);
+        }
         let Ok([folder, pidfd]) = <[OwnedFd; 2]>::try_from(passed) else {
             template.reap();
             return Ok(None);

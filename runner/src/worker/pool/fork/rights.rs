@@ -22,7 +22,7 @@ pub fn send(socket: impl AsFd, bytes: &[u8], passed: &[BorrowedFd]) -> io::Resul
 
 /// Returns how many bytes came, and the descriptors. The end of the stream is an error.
 pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
     let came = rustix::net::recvmsg(socket, &mut [IoSliceMut::new(bytes)], &mut rights, flags)?;

@@ -34,7 +34,22 @@ def _c_function(name: str, returns: object, flags: int) -> Any:
 
 _syscall = _c_function("syscall", _Long, _ctypes.FUNCFLAG_USE_ERRNO)
 # Keeps the interpreter's lock, and skips the hooks of `os.fork`.
-bare_fork = _c_function("fork", _Int, _ctypes.FUNCFLAG_PYTHONAPI)
+_fork = _c_function("fork", _Int, _ctypes.FUNCFLAG_PYTHONAPI | _ctypes.FUNCFLAG_USE_ERRNO)
+
+
+def bare_fork() -> int:
+    pid: int = _fork()
+    if pid < 0:
+        raise OSError(_ctypes.get_errno(), os.strerror(_ctypes.get_errno()))
+    return pid
+
+
+def set_thread_stack(size: int) -> None:
+    """Sets the C library's default, which holds for the threads of extension modules too."""
+    attributes = (_Long * 16)()
+    _c_function("pthread_attr_init", _Int, 0)(attributes)
+    _c_function("pthread_attr_setstacksize", _Int, 0)(attributes, _Long(size))
+    _c_function("pthread_setattr_default_np", _Int, 0)(attributes)
 
 
 def prepare(listed: list[Any]) -> list[Step]:
@@ -67,9 +82,12 @@ def install_filters(steps: list[Step]) -> None:
 
 
 def open_listeners(steps: list[Step]) -> list[int]:
-    """Loads filters that report calls. The kernel refuses one if a container manager already has
-    its own, and then the runner does without."""
-    return [listener for _, arguments in steps if (listener := _load_filter(arguments)) >= 0]
+    """Loads the first of these filters that the kernel takes. It takes none that reports calls if
+    a container manager already has its own, and then the runner does without."""
+    for _, arguments in steps:
+        if (listener := _load_filter(arguments)) >= 0:
+            return [listener]
+    return []
 
 
 def _load_filter(arguments: tuple[Any, ...]) -> int:

@@ -36,7 +36,11 @@ def main() -> None:
     plan = _receive(orders)
     if plan["delegate_metadata"]:
         services.delegate_metadata()
+    if plan["pipes"] and (threadpoolctl := sys.modules.get("threadpoolctl")):
+        # It looked for `/proc` when it was preloaded, and the private root has none.
+        vars(threadpoolctl)["_HAS_PROCFS"] = False
     sys.meta_path.insert(0, services.FontList)
+    steps.set_thread_stack(plan["thread_stack_bytes"])
     startup.set_limits(plan["limits"], preloaded)
     steps.perform(steps.prepare(plan["template"]))
     steps.install_filters(steps.prepare(plan["template_filters"]))
@@ -109,15 +113,14 @@ def _take_orders(orders: _socket.socket, workers: _Workers, fork: Callable[[], i
         descriptors = memoryview(passed[0][2]).cast("i")
         try:
             pid = fork()
-        except OSError:
+        except OSError as error:
+            os.write(descriptors[2], f"cannot be forked: {error.strerror}".encode())
             pid = -1
         if pid == 0:
             # Or its finaliser would close the worker's standard input.
             orders.detach()
             workers.become(order[1], order[2], order[3:], descriptors)
-        if pid < 0:
-            os.write(descriptors[2], b"cannot be forked: the host is out of processes or memory")
-        elif groups is not None:
+        if pid > 0 and groups is not None:
             groups.add(pid)
         if statuses:
             statuses.pop(pid, None)
@@ -157,8 +160,9 @@ class _Workers:
         self._steps = [steps.prepare(listed) for listed in plan["worker"]]
         self._filters = steps.prepare(plan["worker_filters"])
         self._payload_limit: int = plan["payload_limit"]
-        self._private_variables: list[str] = plan["private_variables"]
-        os.environ.update(dict.fromkeys(self._private_variables, "/tmp"))
+        self._pipes: list[str] = plan["pipes"]
+        self._private_variables: list[list[str]] = plan["private_variables"]
+        self._name_temporary_folder("/tmp")
         if tempfile := sys.modules.get("tempfile"):
             tempfile.__dict__["tempdir"] = None
         self._generators = [sys.modules[name] for name in _SEEDED if name in sys.modules]
@@ -183,7 +187,8 @@ class _Workers:
             if self._rehearse and rehearsal:
                 self._rehearse(rehearsal, self._channel)
             pid = os.getpid().to_bytes(4, sys.byteorder)
-            _pass(self._socket, pid, _WORKING_FOLDER, steps.open_own_pidfd())
+            pidfd = steps.open_own_pidfd()
+            _pass(self._socket, pid, _WORKING_FOLDER, pidfd, *self._write_to_named_pipes())
             if waits:
                 self._take_seal()
             steps.install_filters(self._filters)
@@ -197,9 +202,21 @@ class _Workers:
             os.dup2(descriptor, place, place < 3)
         if scratch:
             os.chdir(scratch + b"/work")
-            for name in self._private_variables:
-                os.environ[name] = os.fsdecode(scratch + b"/tmp")
+            self._name_temporary_folder(os.fsdecode(scratch + b"/tmp"))
         steps.perform(self._steps[waits])
+
+    def _name_temporary_folder(self, path: str) -> None:
+        for name, added in self._private_variables:
+            os.environ[name] = path + added
+
+    def _write_to_named_pipes(self) -> list[int]:
+        """Returns their reading ends."""
+        ends = [os.open(pipe, os.O_RDONLY | os.O_NONBLOCK) for pipe in self._pipes]
+        for place, pipe in enumerate(self._pipes, 1):
+            writer = os.open(pipe, os.O_WRONLY)
+            os.dup2(writer, place)
+            os.close(writer)
+        return ends
 
     def _take_seal(self) -> None:
         """Waits to learn its mounts, and confines itself to them."""
@@ -210,4 +227,5 @@ class _Workers:
             os.close(ruleset)
         seal = _receive(self._socket, start)
         steps.perform(steps.prepare(seal["steps"]))
+        steps.install_filters(steps.prepare(seal["filters"]))
         _pass(self._socket, b".", *steps.open_listeners(steps.prepare(seal["watch"])))

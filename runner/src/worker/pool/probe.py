@@ -33,13 +33,26 @@ def overreach_memory() -> None:
         bytes(limit)
 
 
+def is_usable(descriptor: int) -> bool:
+    """One that only holds a path can be neither read nor written."""
+    if refused(lambda: os.fstat(descriptor), OSError):
+        return False
+    return not linux or not __import__("fcntl").fcntl(descriptor, F_GETFL) & os.O_PATH
+
+
+def has_private_root() -> bool:
+    read_only = all(os.statvfs(path).f_flag & os.ST_RDONLY for path in ("/", os.__file__))
+    return read_only and not os.path.exists("/proc/self") and os.getppid() == 1
+
+
+F_GETFL = 3
+FORBIDDEN = [lambda: socket.socket().close(), start_process, lambda: os.kill(os.getppid(), 0)]
 linux = sys.platform == "linux"
 result = {
     "variables": list(os.environ),
     "memory_limited": (linux or sys.platform == "win32") and refused(overreach_memory, MemoryError),
-    "descriptors": sum(not refused(lambda: os.fstat(n), OSError) for n in range(3, 1024)),  # noqa: B023
+    "descriptors": sum(map(is_usable, range(3, 1024))),
     "root_unreadable": refused(lambda: os.listdir("/"), PermissionError),
-    "no_sockets": refused(lambda: socket.socket().close(), PermissionError),
-    "no_processes": linux and refused(start_process, PermissionError),
-    "private_root": linux and not os.path.exists("/proc/self") and os.getppid() == 1,
+    "calls_refused": linux and all(refused(act, PermissionError) for act in FORBIDDEN),
+    "private_root": linux and has_private_root(),
 }
