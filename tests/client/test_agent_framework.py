@@ -313,3 +313,17 @@ def test_the_tool_serialises_with_its_computed_fields(options):
     assert standalone.to_dict()["approval_mode"] == "always_require"
     assert "add(" in standalone.to_dict()["description"] + standalone.build_instructions()
     standalone.close()
+
+
+def test_many_tools_bring_a_tool_that_finds_them(options):
+    def shelf(number):
+        return tool(lambda: number, name=f"shelf_{number}", description="Counts a shelf. " * 20)
+
+    model = Script("await shelf_7()")
+    provider = CodewardCodeActProvider(tools=list(map(shelf, range(60))), **options)
+    asyncio.run(Agent(model, context_providers=[provider]).run("count"))
+    execute_code, find_tools = model.options["tools"]
+    assert "async def" not in execute_code.description
+    assert asyncio.run(find_tools.func(query="shelf_7")).startswith("async def shelf_7(")
+    assert "7" in model.results[0].result
+    provider.close()

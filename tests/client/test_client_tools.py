@@ -114,8 +114,9 @@ def test_any_name_is_reachable_and_collisions_are_refused(runner):
     assert runner.run(code, tools={"get-item": echo}).result == 3
     with pytest.raises(InvalidRequest, match="'echo'"):
         runner.run("1", tools=[echo, Tool(async_echo, name="echo")])
-    with pytest.raises(InvalidRequest, match="call_tool"):
-        runner.run("1", tools={"call_tool": echo})
+    assert (
+        runner.run("await call_tool('call_tool', value=4)", tools={"call_tool": echo}).result == 4
+    )
 
 
 def raises(error):

@@ -11,7 +11,7 @@ TOOLS = [{"name": "echo"}]
     [
         ("pritn(1)", "'print'"),
         ("def f(total): return totl\nf(1)", "'total'"),
-        ("await ecko(value=1)", "'echo'"),
+        ("await asyncio.gather(ecko(value=1))", "'echo'"),
         ("[].apend(1)", "append'"),
         ("from collections import Countr", "'Counter'"),
         ("math.pi", "math"),

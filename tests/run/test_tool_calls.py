@@ -56,7 +56,7 @@ def test_other_values_are_converted_as_documented_or_raise(serve, value, expecte
 
 def test_arguments_are_checked_before_the_host_sees_them(serve):
     client = serve()
-    outcome = client.execute("await echo([{'n': 1}])\nawait echo([{'n': '1'}])", tools=[TYPED])
+    outcome = client.execute("await echo([{'n': 1}])\nawait echo([{'n': str(1)}])", tools=[TYPED])
     assert 'value/0/n: "1" is not of type "integer"' in outcome["error"]["message"]
     assert (statuses(outcome), len(client.seen)) == (["ok", "error"], 1)
 
@@ -97,7 +97,7 @@ sum(ThreadPoolExecutor(8).map(lambda n: asyncio.run(echo(value=n)), range(200)))
     assert serve().execute(code, tools=ECHO)["result"] == sum(range(200))
 
 
-@pytest.mark.parametrize("call", ["echo(value=1)", "x = call_tool('echo')", "echo(value=1); 1"])
+@pytest.mark.parametrize("call", ["[echo(value=1)]", "x = call_tool('echo')", "f = echo; f(); 1"])
 def test_a_call_that_was_never_awaited_is_reported(serve, call):
     code = f"import warnings\nwarnings.simplefilter('ignore')\n{call}"
     outcome = serve().execute(code, tools=ECHO)

@@ -74,7 +74,7 @@ def test_every_page_is_listed_and_content_keeps_its_form(serve):
     assert "garbage" in json.dumps(runner.request("describe"))
     assert value_of(runner, "await call_tool('get-text')") == [1]
     image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
-    assert value_of(runner, "await blocks()") == ["a", image]
+    assert value_of(runner, "repr(await blocks())") == repr(["a", image])
 
 
 def test_allow_prefix_and_approval(serve):

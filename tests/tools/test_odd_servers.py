@@ -8,6 +8,7 @@ import pytest
 from serve_client import wait_until
 from tool_support import argv, error_of, value_of
 
+PER_CALL = '[policies.approval]\nsettings = { ask = "per-call" }\n'
 IMAGE = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
 
 
@@ -131,8 +132,8 @@ def described(runner):
 def test_a_changed_list_is_followed(serve, script):
     script.write(tool("stay"), tool("old"))
     runner = serve(script.table())
+    assert "def old(" in described(runner)
     script.write(tool("stay"), tool("new", {"n": {"type": "integer"}}))
-    assert "def new(" not in described(runner)
     value_of(runner, "await stay()")
     wait_until(lambda: "def new(" in described(runner))
     assert value_of(runner, "await new(1)") == {"n": 1}
@@ -154,10 +155,11 @@ def test_a_server_that_is_down_costs_only_its_own_tools_and_comes_late(serve, sc
 
 def test_a_guarded_tool_that_is_renamed_stays_guarded(serve, script):
     script.write(tool("read"), tool("wipe"))
-    runner = serve(script.table('requires_approval = ["wipe"]'))
+    runner = serve(script.table('requires_approval = ["wipe"]') + PER_CALL)
+    assert "def wipe(" in described(runner)
     script.write(tool("read"), tool("wipe_all"))
     value_of(runner, "await read()")
     wait_until(lambda: "def wipe_all(" in described(runner))
-    assert runner.execute("await wipe_all()")["status"] == "not_approved"
+    assert runner.execute("await wipe_all()")["tool_calls"][0]["status"] == "not_approved"
     runner.approve = lambda request: True
     assert value_of(runner, "await wipe_all()") == {}

@@ -51,7 +51,7 @@ def catalogue(count):
     tools = (
         {
             "name": f"{system}_{verb}_{thing}",
-            "description": f"{verb.title()} one {thing} in the {system} system. It may take a while.",
+            "description": f"{verb.title()} one {thing} in the {system} system. It can be slow.",
             "input_schema": {"type": "object", "properties": properties, "required": ["id"]},
         }
         for system, verb, thing in itertools.product(systems, verbs, things)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from ._async_connection import AsyncConnection
 from ._client import CANCELLED_BEFORE_START, Client, RunOptions, ending_of, naming, report_unseen
-from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession
+from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession, UnknownToolset
 from ._outcome import Description, Outcome, Verdict, record
-from ._tools import Tools
+from ._tools import Toolbox, Tools
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -49,11 +49,15 @@ class AsyncRunner(Client):
         self, code: str, *, tools: Tools | None = None, labels: Mapping[str, str] | None = None
     ) -> Verdict:
         """Ask the policies about `code`, without running it."""
-        return Verdict(await self._request("check", self._check(code, tools, labels)))
+        return Verdict(await self._request("check", *self._check(code, tools, labels)))
 
     async def describe(self, *, tools: Tools | None = None) -> Description:
         """What to tell a model about `execute_code`, these tools and the rules in force."""
-        return record(Description, await self._request("describe", self._describe(tools)))
+        return record(Description, await self._request("describe", *self._describe(tools)))
+
+    async def find_tools(self, query: str, *, tools: Tools | None = None) -> str:
+        """The full stubs of the tools that best match a few words, or names."""
+        return str((await self._request("find_tools", *self._search(query, tools)))["text"])
 
     def session(self, **defaults: Unpack[RunOptions]) -> AsyncSession:
         """A session, opened by `async with` or `await`. Keywords apply to each of its calls."""
@@ -73,9 +77,18 @@ class AsyncRunner(Client):
         cancel = options.get("cancel")
         if cancel and cancel.cancelled:
             return Outcome(dict(CANCELLED_BEFORE_START))
-        return Outcome(await self._request("execute", members, host, cancel))
+        return Outcome(await self._request("execute", members, host.toolbox, host, cancel))
 
-    async def _request(self, *request: Any) -> Any:
+    async def _request(
+        self, method: str, members: str, tools: Toolbox | None = None, *rest: Any
+    ) -> Any:
+        try:
+            return await self._deliver(method, members, *rest)
+        except UnknownToolset:
+            assert tools, "only a request with tools names a toolset"
+            return await self._deliver(method, members + tools.declarations, *rest)
+
+    async def _deliver(self, *request: Any) -> Any:
         try:
             return await (await self._connect()).request(*request)
         except Undelivered:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Mapping
@@ -19,6 +20,9 @@ from ._tools import Toolbox, Tools
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+# Longer declarations take more time to send and read than a small run does.
+_INLINE_CHARACTERS = 4096
 
 CANCELLED_BEFORE_START = {
     "status": "cancelled",
@@ -107,11 +111,30 @@ class Client:
             members += ',"end_session":true'
         return members, host
 
-    def _check(self, code: str, tools: Tools | None, labels: Mapping[str, str] | None) -> str:
-        return _program(code, self._toolbox_of(tools), labels)
+    def _check(
+        self, code: str, tools: Tools | None, labels: Mapping[str, str] | None
+    ) -> tuple[str, Toolbox]:
+        toolbox = self._toolbox_of(tools)
+        return _program(code, toolbox, labels), toolbox
 
-    def _describe(self, tools: Tools | None) -> str:
-        return self._toolbox_of(tools).declarations.removeprefix(",")
+    def _describe(self, tools: Tools | None) -> tuple[str, Toolbox]:
+        toolbox = self._toolbox_of(tools)
+        return _declaring(toolbox).removeprefix(","), toolbox
+
+    def _search(self, query: str, tools: Tools | None) -> tuple[str, Toolbox]:
+        toolbox = self._toolbox_of(tools)
+        return f'"query":{encode(query)}{_declaring(toolbox)}', toolbox
+
+
+def _declaring(toolbox: Toolbox) -> str:
+    """The tools, or for many only a name. A runner that does not know it asks for them."""
+    declarations = toolbox.declarations
+    return declarations if len(declarations) <= _INLINE_CHARACTERS else _toolset(declarations)
+
+
+@functools.lru_cache(16)
+def _toolset(declarations: str) -> str:
+    return f',"toolset":"{os.urandom(16).hex()}"'
 
 
 def naming(session: str) -> str:
@@ -133,5 +156,5 @@ def report_unseen(ending: Outcome | None) -> None:
 def _program(code: str, toolbox: Toolbox, labels: Mapping[str, str] | None) -> str:
     if not isinstance(code, str):
         raise InvalidRequest(f"code must be a str, not {type(code).__name__}")
-    members = f'"code":{quoted(code)}{toolbox.declarations}'
+    members = f'"code":{quoted(code)}{_declaring(toolbox)}'
     return f'{members},"labels":{encode(dict(labels))}' if labels else members

@@ -40,5 +40,9 @@ class BadArgument(ToolError):
     """The code passed a value that the tool cannot take. The text holds nothing of the host's."""
 
 
+class UnknownToolset(CodewardError):
+    """The runner has not kept the tools that a request names, and has done nothing."""
+
+
 class Undelivered(RunnerDied):
     """The runner ended without reading the request, so sending it again repeats nothing."""

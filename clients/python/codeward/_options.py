@@ -32,6 +32,7 @@ class Limits(TypedDict, total=False):
     stderr_bytes: int
     result_bytes: int
     text_chars: int
+    stub_bytes: int
     file_bytes: int
     total_file_bytes: int
     tool_calls_in_flight: int

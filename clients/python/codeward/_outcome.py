@@ -108,10 +108,12 @@ class Description:
     description: str
     instructions: str
     input_schema: dict[str, Any]
+    find_tools: dict[str, Any] | None = None
+    """The `description` and `input_schema` of a second tool, if not every stub had room."""
 
 
 class Verdict:
-    """Whether the policies would let code run: `ok`, `denied`, or `error` if it does not parse."""
+    """Whether code would be allowed to run: `ok`, `denied`, or `error` if it is sure to fail."""
 
     # A view of the reply, so that a run pays only for the fields that are read.
     __slots__ = ("_reply",)

@@ -19,6 +19,7 @@ _ERRORS: dict[int, type[_errors.CodewardError]] = {
     -32001: _errors.UnknownSession,
     -32002: _errors.Busy,
     -32003: _errors.Unavailable,
+    -32004: _errors.UnknownToolset,
 }
 _TOOL_FAILED = -32000
 # Python's own default. Converting an integer takes time that grows with the square of its digits.

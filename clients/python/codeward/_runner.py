@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from ._client import CANCELLED_BEFORE_START, Client, RunOptions, ending_of, naming, report_unseen
 from ._connection import Connection
-from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession
+from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession, UnknownToolset
 from ._outcome import Description, Outcome, Verdict, record
-from ._tools import Tools
+from ._tools import Toolbox, Tools
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -51,11 +51,15 @@ class Runner(Client):
         self, code: str, *, tools: Tools | None = None, labels: Mapping[str, str] | None = None
     ) -> Verdict:
         """Ask the policies about `code`, without running it."""
-        return Verdict(self._request("check", self._check(code, tools, labels)))
+        return Verdict(self._request("check", *self._check(code, tools, labels)))
 
     def describe(self, *, tools: Tools | None = None) -> Description:
         """What to tell a model about `execute_code`, these tools and the rules in force."""
-        return record(Description, self._request("describe", self._describe(tools)))
+        return record(Description, self._request("describe", *self._describe(tools)))
+
+    def find_tools(self, query: str, *, tools: Tools | None = None) -> str:
+        """The full stubs of the tools that best match a few words, or names."""
+        return str((self._request("find_tools", *self._search(query, tools)))["text"])
 
     def session(self, **defaults: Unpack[RunOptions]) -> Session:
         """Open a session, whose calls share variables and files. Keywords apply to each call."""
@@ -86,9 +90,16 @@ class Runner(Client):
             return Outcome(dict(CANCELLED_BEFORE_START))
         # Only a guess, which chooses the thread that reads first.
         expect_asks = bool(host.toolbox.by_name) and "await" in code
-        return Outcome(self._request("execute", members, host, cancel, expect_asks))
+        return Outcome(self._request("execute", members, host.toolbox, host, cancel, expect_asks))
 
-    def _request(self, *request: Any) -> Any:
+    def _request(self, method: str, members: str, tools: Toolbox | None = None, *rest: Any) -> Any:
+        try:
+            return self._deliver(method, members, *rest)
+        except UnknownToolset:
+            assert tools, "only a request with tools names a toolset"
+            return self._deliver(method, members + tools.declarations, *rest)
+
+    def _deliver(self, *request: Any) -> Any:
         try:
             return self._connect().request(*request)
         except Undelivered:

@@ -127,8 +127,8 @@ fn without_stubs(profile: &Profile, tools: &[ToolSpec]) -> String {
         0 => purpose(profile),
         count => format!(
             "{} Top-level `await` works. The code has async functions that need no import \
-             ({count} in all). Look up their signatures first, with the tool `find_tools`, or in \
-             code with `print(await find_tools(\"words or names\"))`.",
+             ({count} in all). Look up their signatures first: with the tool `find_tools` if you have \
+             it, or in code with `print(await find_tools(\"words or names\"))`.",
             purpose(profile)
         ),
     }

@@ -105,3 +105,11 @@ class CodewardCodeActProvider(Registry, ContextProvider):
         )
         context.extend_instructions(self.source_id, described.instructions)
         context.extend_tools(self.source_id, [execute_code])
+        if search := described.find_tools:
+            find_tools = FunctionTool(
+                name="find_tools",
+                description=search["description"],
+                func=snapshot.find_tools,
+                input_model=search["input_schema"],
+            )
+            context.extend_tools(self.source_id, [find_tools])

@@ -40,6 +40,11 @@ class Snapshot(NamedTuple):
         """What to tell the model."""
         return self.runner.describe(tools=[declare(each) for each in self.tools])
 
+    async def find_tools(self, query: str) -> str:
+        """The stubs of the tools that match best."""
+        tools = [declare(each) for each in self.tools]
+        return await asyncio.to_thread(self.runner.find_tools, query, tools=tools)
+
     async def execute(self, code: str, ctx: FunctionInvocationContext) -> list[Content]:
         """Run `code`, with its tools on the agent's event loop."""
         unasked = False
