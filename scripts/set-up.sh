@@ -34,6 +34,27 @@ need_environment() {
   echo "$wanted" >"$1/installed"
 }
 
+# The official MCP servers and client. As root the tests run them as an ordinary user, who may not
+# be able to read an interpreter in root's home, so they get the system's.
+need_reference_programs() {
+  local folder=tests/reference python=python3 wanted
+  if ((EUID == 0)); then
+    python=/usr/bin/python3
+    need_program $python python3 && need_program /usr/bin/node nodejs || return
+  fi
+  need_program npm npm && need_program git git || return
+  python=$($python -c 'import os, sys; print(os.path.realpath(sys.executable))')
+  wanted="$python $(cat $folder/package-lock.json $folder/requirements.txt | cksum)"
+  [[ $(cat $folder/.python/installed 2>/dev/null) == "$wanted" ]] && return
+  rm -rf $folder/.python
+  npm ci --prefix $folder --silent --ignore-scripts --no-audit --no-fund || return
+  python3 -m pip --python "$python" install --quiet --disable-pip-version-check \
+    --root-user-action ignore --only-binary :all: \
+    --target $folder/.python --requirement $folder/requirements.txt || return
+  echo "$python" >$folder/.python/interpreter
+  echo "$wanted" >$folder/.python/installed
+}
+
 set_up_tests() {
   if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
     echo "The tests need python3 to be 3.11 or later." >&2
@@ -43,4 +64,5 @@ set_up_tests() {
   need_environment .venv python3 --requirement tests/requirements.txt
   PATH=$PWD/.venv/bin:$PATH
   need_program nginx nginx || echo "The test of two replicas cannot run without it." >&2
+  need_reference_programs || echo "The tests in tests/reference cannot run." >&2
 }
