@@ -35,18 +35,19 @@ class Endpoint:
     def connect(self):
         return http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
 
-    def get(self, path, **headers):
+    def get(self, path, method="GET", **headers):
         connection = self.connect()
-        connection.request("GET", path, headers=headers)
+        connection.request(method, path, headers=headers)
         response = connection.getresponse()
         return response.status, response.read().decode()
 
     def send(self, message, caller="alice", headers=None):
-        """Returns the connection, with the response unread. A header set to None is left out."""
+        """Returns the connection, with the response unread. `caller` is a token, or its name in
+        TOKENS. A header set to None is left out."""
         modern = isinstance(message, dict) and "_meta" in message.get("params", {})
-        routing = {"Mcp-Method": "tools/call", "Mcp-Name": "execute_code"} if modern else {}
+        routing = {"Mcp-Method": message["method"], "Mcp-Name": "execute_code"} if modern else {}
         headers = {
-            "Authorization": f"Bearer {TOKENS[caller]}",
+            "Authorization": f"Bearer {TOKENS.get(caller, caller)}",
             "Content-Type": "application/json",
             "Accept": "application/json, text/event-stream",
             "MCP-Protocol-Version": REVISION if modern else "2025-11-25",
@@ -76,8 +77,7 @@ class Replica(Endpoint):
         self.folder = folder
         for name, token in TOKENS.items():
             (folder / name).write_text(token)
-            config += f'\n[http.tokens.{name}]\nfile = "{name}"\n'
-        (folder / "codeward.toml").write_text(config)
+        self.configure(config)
         command = [codeward.path, "mcp", "--config", folder / "codeward.toml"]
         with open(folder / "log", "w") as log:
             self.process = subprocess.Popen(
@@ -87,6 +87,14 @@ class Replica(Endpoint):
         assert self.process.poll() is None, self.log()
         [line] = [line for line in self.log().splitlines() if '"listening"' in line]
         super().__init__(int(json.loads(line)["url"].split(":")[2].removesuffix("/mcp")))
+
+    def configure(self, config, tokens=TOKENS):
+        """Writes the configuration, with a table for each of `tokens` that it does not name."""
+        for name in tokens:
+            if f"[http.tokens.{name}]" not in config:
+                config += f'\n[http.tokens.{name}]\nfile = "{name}"\n'
+        (self.folder / "next.toml").write_text(config)
+        (self.folder / "next.toml").replace(self.folder / "codeward.toml")
 
     def log(self):
         return (self.folder / "log").read_text()

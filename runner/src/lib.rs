@@ -55,12 +55,14 @@ mod stamp;
 pub mod telemetry;
 pub mod text;
 pub mod tools;
+mod web;
 pub mod workbench;
 mod worker;
 
 pub use config::Config;
 pub use engine::{
-    ApprovalRequest, Checker, Description, Host, NoHost, Request, RunError, Runner, Search, Stream,
+    ApprovalRequest, Checker, Description, Host, NoHost, Request, RunError, RunInfo, Runner,
+    Search, Stage, Stream,
 };
 pub use futures_util::future::BoxFuture;
 pub use json::Json;

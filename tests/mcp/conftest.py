@@ -1,5 +1,6 @@
 import pytest
 from mcp_client import Replica
+from mcp_issuer import Issuer
 from mcp_tools import Ledger
 
 
@@ -13,6 +14,12 @@ def ledger(tmp_path):
     ledger = Ledger(tmp_path)
     yield ledger
     ledger.release()
+
+
+@pytest.fixture
+def issuer():
+    with Issuer() as issuer:
+        yield issuer
 
 
 @pytest.fixture

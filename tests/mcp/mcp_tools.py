@@ -33,3 +33,13 @@ class Ledger:
 
     def release(self):
         (self._folder / "go").touch()
+
+
+WHOAMI = """[tools.command.whoami]\nargv = ["printenv", "CODEWARD_RUN"]\n"""
+
+
+def whoami(server, caller):
+    """What a configured tool is told of a run of this caller's, without the run's id."""
+    outcome = server.call({"code": "await whoami()"}, caller)["structuredContent"]
+    assert outcome["result"].pop("id") == outcome["id"]
+    return outcome["result"]

@@ -23,8 +23,11 @@ def test_a_command_gets_only_its_own_environment(serve):
     extra = 'env = { set = { MODE = "test" }, pass = ["KEY"] }'
     config = command("python3", "-c", script, extra=extra) + '[env]\nset = { FOR_CODE = "1" }'
     runner = serve(config, env={"KEY": SECRET, "OTHER": "x"})
-    assert sorted(value_of(runner, "await tool()").split("\0")) == [
+    outcome = runner.execute("await tool()")
+    told = f'{{"id":"{outcome["id"]}","caller":null,"profile":null,"labels":{{}}}}'
+    assert sorted(outcome["result"].split("\0")) == [
         "",
+        f"CODEWARD_RUN={told}",
         f"KEY={SECRET}",
         "MODE=test",
     ]

@@ -33,8 +33,10 @@ pub struct Args {
 
 pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     let mut config = options.config()?;
-    let token = args.token_file.map(Token::File).or(args.token_variable.map(Token::Variable));
-    config.http.tokens.extend(token.map(|token| (TOKEN_NAME.into(), token)));
+    let token = Token { file: args.token_file, variable: args.token_variable, ..Token::default() };
+    if token != Token::default() {
+        config.http.tokens.insert(TOKEN_NAME.into(), token);
+    }
     super::block_on(async {
         // Bound first, so that a bad address or token is reported before anything is started.
         let server = match &args.http {

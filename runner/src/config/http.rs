@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::issuer::Issuer;
 use super::validate::{Invalid, Key};
 
 /// How `codeward mcp --http` serves.
@@ -13,6 +14,8 @@ use super::validate::{Invalid, Key};
 pub struct Http {
     /// Bearer tokens, by the name that policies and the audit log see.
     pub tokens: BTreeMap<String, Token>,
+    /// An OpenID Connect issuer whose JWTs are accepted too.
+    pub issuer: Option<Issuer>,
     /// Values of `Host` to accept besides loopback and the listening address.
     pub allowed_hosts: Vec<String>,
     /// Values of `Origin` to accept. A request without one is always accepted.
@@ -29,6 +32,7 @@ impl Default for Http {
     fn default() -> Self {
         Self {
             tokens: BTreeMap::new(),
+            issuer: None,
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             body_bytes: 4 << 20,
@@ -38,25 +42,42 @@ impl Default for Http {
     }
 }
 
-/// Where a bearer token is kept.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Token {
-    /// In a file.
-    File(PathBuf),
-    /// In one of the runner's environment variables.
-    Variable(String),
+/// A static bearer token, kept in either a file or a variable.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "`file` or `variable`, in a table")]
+pub struct Token {
+    /// The file that holds it.
+    pub file: Option<PathBuf>,
+    /// The runner's environment variable that holds it.
+    pub variable: Option<String>,
+    /// The profile of its runs; the top level if absent.
+    pub profile: Option<String>,
+    /// The labels of its runs.
+    pub labels: BTreeMap<String, String>,
+    /// It is for the operator's endpoints, and runs no code.
+    pub operator: bool,
 }
 
 impl Http {
     pub(super) fn token_files(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        self.tokens.values_mut().filter_map(|token| match token {
-            Token::File(file) => Some(file),
-            Token::Variable(_) => None,
-        })
+        self.tokens.values_mut().filter_map(|token| token.file.as_mut())
     }
 
     pub(super) fn validate(&self, key: &Key) -> Result<(), Invalid> {
+        for (name, token) in &self.tokens {
+            let key = key.name("tokens").name(name);
+            let is_kept_once = token.file.is_some() != token.variable.is_some();
+            key.require(is_kept_once, "needs either `file` or `variable`")?;
+            let is_for_runs = token.profile.is_some() || !token.labels.is_empty();
+            let problem = "is an operator's, which runs no code, so it takes no profile or labels";
+            key.require(!(token.operator && is_for_runs), problem)?;
+            let could_be_mistaken = self.issuer.is_some() && name.starts_with(Issuer::PREFIX);
+            let problem = format_args!("is named like a caller of `http.issuer`");
+            key.require(!could_be_mistaken, problem)?;
+        }
+        if let Some(issuer) = &self.issuer {
+            issuer.validate(&key.name("issuer"))?;
+        }
         key.name("body_bytes").within(self.body_bytes, 1024..=1 << 30)?;
         key.name("client_timeout_seconds").seconds(self.client_timeout_seconds)?;
         key.name("connections").within(self.connections, 1..=1_000_000)

@@ -2,12 +2,14 @@
 
 mod document;
 mod http;
+mod issuer;
 mod load;
 mod profile;
 mod secret;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod traces;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -17,7 +19,9 @@ use serde::{Deserialize, Serialize};
 
 pub use document::{Document, nearest};
 pub use http::{Http, Token};
+pub use issuer::{Issuer, ProfileChoice};
 pub use tools::{CommandTool, Header, HttpRule, HttpTool, McpTools, Selection, Tools};
+pub use traces::Traces;
 pub use validate::Invalid;
 
 /// Everything that a runner can be told.
@@ -62,6 +66,8 @@ pub struct Config {
     pub tools: Tools,
     /// Serving MCP over HTTP.
     pub http: Http,
+    /// OpenTelemetry traces.
+    pub traces: Traces,
 }
 
 /// A tier of confinement.

@@ -78,6 +78,8 @@ pub struct McpTools {
     pub url: Option<String>,
     /// Sent with every request to `url`.
     pub headers: BTreeMap<String, Header>,
+    /// Whether the server at `url` is told each call's run, caller and labels.
+    pub identify: bool,
     /// The tools that code may call, by the server's names; all if absent.
     pub allow: Option<Vec<String>>,
     /// Put before each name.
@@ -102,6 +104,7 @@ impl Default for McpTools {
             working_directory: None,
             url: None,
             headers: BTreeMap::new(),
+            identify: false,
             allow: None,
             prefix: String::new(),
             requires_approval: Selection::All(false),
@@ -169,6 +172,9 @@ pub struct HttpRule {
     /// Private addresses or networks to which the host's name may resolve.
     #[serde(default)]
     pub private_addresses: Vec<String>,
+    /// Whether each request tells its run, caller and labels.
+    #[serde(default)]
+    pub identify: bool,
 }
 
 fn only_get() -> Vec<String> {

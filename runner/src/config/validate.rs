@@ -3,6 +3,8 @@
 use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 
+use url::Url;
+
 use super::{Config, Env, Limits, PolicyConfig};
 
 /// A value that the runner cannot work with.
@@ -53,6 +55,17 @@ impl Key {
         self.require(range.contains(&value), problem)
     }
 
+    /// A URL that may be logged and published. No message shows a bad one.
+    pub(super) fn url(&self, text: &str) -> Result<Url, Invalid> {
+        let is_plain = |url: &Url| {
+            let has_more = url.query().or(url.fragment()).or(url.password()).is_some();
+            matches!(url.scheme(), "http" | "https") && url.username().is_empty() && !has_more
+        };
+        let problem = "must be an http or https URL, without credentials, query or fragment";
+        let invalid = || Invalid { key: self.clone(), problem: problem.into() };
+        Url::parse(text).ok().filter(is_plain).ok_or_else(invalid)
+    }
+
     /// A duration that timers can hold: from a millisecond to a year.
     pub(super) fn seconds(&self, value: f64) -> Result<(), Invalid> {
         self.within(value, 0.001..=31_536_000.0)
@@ -80,6 +93,7 @@ impl Config {
         self.limits.validate(&Key::new("limits"))?;
         self.tools.validate(&Key::new("tools"))?;
         self.http.validate(&Key::new("http"))?;
+        self.traces.validate(&Key::new("traces"))?;
         for (index, mount) in self.mounts.iter().enumerate() {
             let host = Key::new("mounts").index(index).name("host");
             host.require(!mount.host.as_os_str().is_empty(), "must name a file or folder")?;

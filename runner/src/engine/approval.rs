@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::request::{ApprovalRequest, Host};
+use super::witness::Witness;
 use crate::audit::record::RuleRecord;
 use crate::policy::Ruling;
 
@@ -23,14 +24,26 @@ pub fn question(ruling: &Ruling, code: String) -> ApprovalRequest {
 /// that end in no, together. Otherwise code could stay alive for ever by asking again.
 pub struct Reviewer<'a> {
     host: &'a dyn Host,
+    witness: &'a Witness,
     cancel: &'a CancellationToken,
     patience: Duration,
     wasted: Duration,
 }
 
 impl<'a> Reviewer<'a> {
-    pub fn new(host: &'a dyn Host, cancel: &'a CancellationToken, seconds: f64) -> Self {
-        Self { host, cancel, patience: Duration::from_secs_f64(seconds), wasted: Duration::ZERO }
+    pub fn new(
+        host: &'a dyn Host,
+        witness: &'a Witness,
+        cancel: &'a CancellationToken,
+        seconds: f64,
+    ) -> Self {
+        Self {
+            host,
+            witness,
+            cancel,
+            patience: Duration::from_secs_f64(seconds),
+            wasted: Duration::ZERO,
+        }
     }
 
     pub fn can_be_asked(&self) -> bool {
@@ -39,9 +52,16 @@ impl<'a> Reviewer<'a> {
 
     /// Only a yes in time is a yes.
     pub async fn ask(&mut self, question: ApprovalRequest) -> bool {
-        let since = Instant::now();
+        let (since, answered) = (Instant::now(), self.witness.asking(question.tool.clone()));
         let answer = tokio::time::timeout(self.patience, self.host.approve(question));
-        let approved = self.cancel.run_until_cancelled(answer).await == Some(Ok(true));
+        let answer = self.cancel.run_until_cancelled(answer).await;
+        answered(match answer {
+            Some(Ok(true)) => "approved",
+            Some(Ok(false)) if !self.cancel.is_cancelled() => "refused",
+            Some(Err(_)) => "timeout",
+            _ => "cancelled",
+        });
+        let approved = answer == Some(Ok(true));
         if !approved {
             self.wasted += since.elapsed();
         }

@@ -17,11 +17,13 @@ use super::examination::{Examination, Examined};
 use super::profile::Profile;
 use super::profiles::Profiles;
 use super::request::{ApprovalRequest, Host, until};
+use super::witness::{self, Witness};
 use crate::audit::RunLog;
 use crate::json::{self, Json};
 use crate::offload;
 use crate::outcome::{Finding, Outcome, Status, ToolCall};
 use crate::policy::{Call, CallHistory, Decision, Provenance, Ruling};
+use crate::telemetry::Span;
 use crate::tools::configured::WITHDRAWN;
 use crate::worker::{Channel, ToWorker};
 
@@ -42,6 +44,7 @@ pub struct Authority<'a> {
     pub ruled: &'a Arc<Ruled>,
     pub log: &'a RunLog,
     pub host: &'a dyn Host,
+    pub witness: &'a Witness,
     /// The run's own, and all that are now in force.
     pub profile: &'a Profile,
     pub profiles: &'a Profiles,
@@ -79,6 +82,7 @@ struct Record {
     status: Option<Status>,
     in_history: Option<usize>,
     withdrawn: Option<CancellationToken>,
+    span: Span,
 }
 
 /// News of the call with this index.
@@ -118,11 +122,13 @@ impl<'a> Calls<'a> {
         }
         self.waiting_bytes += bytes;
         self.awaited.insert(number, self.records.len());
+        let Authority { witness, ruled, .. } = self.authority;
+        let span = witness.calling(self.records.len(), &call, &ruled.toolbox);
         let short = json::prefix_within(&call.name, UNKNOWN_NAME_BYTES);
-        let exists = || self.authority.ruled.toolbox.specs.iter().any(|it| it.name == call.name);
+        let exists = || ruled.toolbox.has(&call.name);
         let name = if short != call.name && exists() { call.name.clone() } else { short.into() };
         let (status, in_history, withdrawn) = (None, None, None);
-        self.records.push(Record { name, number, bytes, status, in_history, withdrawn });
+        self.records.push(Record { name, number, bytes, status, in_history, withdrawn, span });
         self.waiting.push_back(call);
         Ok(())
     }
@@ -244,7 +250,7 @@ impl<'a> Calls<'a> {
 
     /// Makes the next call, unless its ending is `known`.
     pub fn start(&mut self, channel: &mut Channel, known: Option<(Status, Answer)>) {
-        let Authority { ruled, log, host, profile, profiles, .. } = self.authority;
+        let Authority { ruled, log, host, witness, profile, profiles, .. } = self.authority;
         let index = self.next_index();
         let Call { name, arguments } = self.waiting.pop_front().expect("a call was examined");
         let record = &mut self.records[index];
@@ -265,7 +271,10 @@ impl<'a> Calls<'a> {
             {
                 std::future::ready(Err(WITHDRAWN.into())).boxed()
             }
-            true => until(withdrawn, profile.rulebook.configured.call(&name, arguments)),
+            true => until(
+                withdrawn,
+                profile.rulebook.configured.call(&name, arguments, witness.identity(&record.span)),
+            ),
             false => host.start_tool(&name, arguments, withdrawn),
         };
         self.under_way.push(match tool.timeout {
@@ -319,11 +328,13 @@ impl<'a> Calls<'a> {
                 history.set_status(at, Status::Cancelled);
             }
         }
-        let report = |Record { name, status, .. }| ToolCall {
-            name,
-            status: status.unwrap_or(Status::Cancelled),
+        let report = |Record { name, status, span, .. }| {
+            let status = status.unwrap_or(Status::Cancelled);
+            witness::conclude(&mut { span }, status);
+            ToolCall { name, status }
         };
         outcome.tool_calls = self.records.into_iter().map(report).collect();
+        self.authority.witness.called(&outcome.tool_calls, &self.authority.ruled.toolbox);
         outcome.findings.append(&mut self.findings);
     }
 
@@ -350,6 +361,7 @@ impl<'a> Calls<'a> {
     fn settle(&mut self, index: usize, status: Status) {
         let record = &mut self.records[index];
         record.status = Some(status);
+        witness::conclude(&mut std::mem::take(&mut record.span), status);
         record.withdrawn.take().inspect(CancellationToken::cancel);
         self.authority.log.call_ended(index, status);
         if let Some((history, at)) = self.history.as_mut().zip(record.in_history.take()) {

@@ -14,6 +14,7 @@ use super::request::{NoHost, RunError};
 use super::server::Server;
 use super::sessions::{Session, State};
 use super::supervisor::{Job, Supervisor};
+use super::witness::Witness;
 use crate::analysis::{Program, analyse};
 use crate::audit::RunLog;
 use crate::capacity::Held;
@@ -110,6 +111,7 @@ pub async fn end_session(
             ruled: &ruled,
             log,
             host: &NoHost,
+            witness: &Witness::default(),
             profile,
             profiles,
             is_in_session: true,

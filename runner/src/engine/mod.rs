@@ -6,7 +6,10 @@ mod request;
 mod ending;
 mod foresight;
 mod output;
+mod roster;
 mod rulebook;
+
+mod witness;
 
 mod approval;
 mod case;
@@ -35,4 +38,5 @@ mod runner;
 pub use checker::Checker;
 pub use describe::{Description, Search};
 pub use request::{ApprovalRequest, Host, NoHost, Request, RunError, Stream};
+pub use roster::{RunInfo, Stage};
 pub use runner::Runner;

@@ -35,6 +35,8 @@ pub struct Request {
     pub labels: BTreeMap<String, String>,
     /// Who asks. Only they can use their sessions.
     pub caller: Option<String>,
+    /// W3C Trace Context: the caller's span, of which the run's becomes a child.
+    pub traceparent: Option<String>,
     /// Shortens the configured time limit.
     pub timeout_seconds: Option<f64>,
     /// Files are saved here, whatever their size, and not put in the outcome. The folder is made
@@ -47,7 +49,10 @@ pub struct Request {
 impl Request {
     /// The memory that it takes, with the copies that are made of it.
     pub(super) fn bytes(&self) -> usize {
-        3 * (self.code.len() + self.label_bytes() + Self::bytes_of(&self.tools))
+        3 * (self.code.len()
+            + self.traceparent.as_ref().map_or(0, String::len)
+            + self.label_bytes()
+            + Self::bytes_of(&self.tools))
     }
 
     pub(super) fn label_bytes(&self) -> usize {

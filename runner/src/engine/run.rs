@@ -15,9 +15,11 @@ use super::execution;
 use super::profile::Profile;
 use super::record::Record;
 use super::request::{Host, Request, RunError};
+use super::roster::Stage;
 use super::server::Server;
 use super::sessions::{Session, State};
 use super::supervisor::Job;
+use super::witness::Witness;
 use crate::analysis::working_bytes;
 use crate::audit::RunLog;
 use crate::capacity::{Claimant, Held, Hold, Place};
@@ -43,6 +45,7 @@ pub struct Run<'a> {
     /// The session's worker can take no more code, since the host has replaced what it sees.
     is_outdated: bool,
     log: RunLog,
+    witness: Witness,
 }
 
 /// The policies' word on a request, with the code made ready for a worker if it may need one.
@@ -51,7 +54,7 @@ type Judged = (Verdict, Option<(Arc<Ruled>, Order)>);
 impl<'a> Run<'a> {
     pub fn admit(
         server: &'a Server,
-        request: Request,
+        mut request: Request,
         host: &'a dyn Host,
     ) -> Result<Self, RunError> {
         if let Some(seconds) = request.timeout_seconds.filter(|it| it.is_nan() || *it <= 0.0) {
@@ -66,6 +69,8 @@ impl<'a> Run<'a> {
             let message = "busy: this session's calls fill half of the queue; wait for them";
             return Err(RunError::Busy(message.into()));
         }
+        // An operator cancels this one run, though the caller's token may stand for several.
+        request.cancel = request.cancel.child_token();
         let cancel = session.as_ref().map_or(request.cancel.clone(), |it| it.closed.child_token());
         let (request, log) = (request.into(), RunLog::default());
         Ok(Self {
@@ -81,6 +86,7 @@ impl<'a> Run<'a> {
             state: None,
             is_outdated: false,
             log,
+            witness: Witness::default(),
         })
     }
 
@@ -97,6 +103,7 @@ impl<'a> Run<'a> {
         let id = crate::random::id().map_err(|error| RunError::Unavailable(error.to_string()))?;
         self.log = server.audit.receive(&id);
         let profile = self.profile.clone();
+        self.witness = Witness::new(&id, request, profile.name(), &server.roster, &server.tracer);
         let mut record = Record::new(self.log.clone(), &profile.rulebook, request, &server.work);
         let (asked_to_cancel, cancel) = (request.cancel.clone(), self.cancel.clone());
         let follow_request = async {
@@ -113,6 +120,7 @@ impl<'a> Run<'a> {
         let mut outcome = match ended {
             Ok(outcome) => Outcome { id, ..outcome },
             Err(refusal) => {
+                self.witness.refused(&refusal);
                 record.refuse(&refusal).await;
                 return Err(refusal);
             }
@@ -127,6 +135,7 @@ impl<'a> Run<'a> {
             outcome
         };
         let value = offload::if_large(bytes, finish).await;
+        self.witness.finished(&value);
         Ok(Held { value, hold: self.hold })
     }
 
@@ -193,12 +202,13 @@ impl<'a> Run<'a> {
         let bytes = working_bytes(self.request.code.len()) + earlier;
         let working = self.server.budget.for_work(&self.who, bytes).await;
         let (profile, request, log) = (profile.clone(), self.request.clone(), self.log.clone());
-        let afterwards = self.afterwards();
+        let (afterwards, checked) = (self.afterwards(), self.witness.checking());
         offload::run(move || {
             let (rulebook, _working) = (&profile.rulebook, working);
             let case = Case::prepare(rulebook, &request, history.as_deref())?;
             Record::begin(&log, rulebook, &request, &case, earlier_runs)?;
             let (verdict, ruled) = case.decide();
+            checked(&verdict);
             let with_order = |ruled: Ruled| {
                 let program = &ruled.judge.program;
                 let tools = ruled.toolbox.functions_for(&program.source, history.is_none());
@@ -224,7 +234,7 @@ impl<'a> Run<'a> {
         // A person may take minutes, in which other runs can go ahead.
         self.place.give_turn_back();
         let patience = profile.limits.approval_timeout_seconds;
-        let mut reviewer = Reviewer::new(self.host, &self.cancel, patience);
+        let mut reviewer = Reviewer::new(self.host, &self.witness, &self.cancel, patience);
         let approved = reviewer.ask(question(ruling, shown)).await;
         self.log.ruled(ruling, Some(approved));
         if !approved {
@@ -268,6 +278,7 @@ impl<'a> Run<'a> {
         outcome: &mut Outcome,
     ) -> Option<Lease> {
         self.log.started();
+        self.witness.enter(Stage::Running);
         let (timeout, afterwards) = (self.time_limit(profile), self.afterwards());
         let (program, ruling) = (&ruled.judge.program, &ruled.ruling);
         // Policies that look back may come into force while the run is under way.
@@ -288,6 +299,7 @@ impl<'a> Run<'a> {
                 ruled,
                 log,
                 host,
+                witness: &self.witness,
                 profile,
                 profiles,
                 is_in_session: self.session.is_some(),

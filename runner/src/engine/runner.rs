@@ -1,7 +1,7 @@
 //! The library's front door.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
@@ -14,11 +14,12 @@ use super::execution::end_session;
 use super::profile::Workers;
 use super::profiles::Generation;
 use super::request::{Host, NoHost, Request, RunError};
+use super::roster::RunInfo;
 use super::run::Run;
 use super::server::Server;
 use super::sessions::Session;
 use crate::capacity::{Budget, Held};
-use crate::config::Config;
+use crate::config::{Config, Limits};
 use crate::offload;
 use crate::outcome::{Outcome, Verdict};
 use crate::policy::PolicySet;
@@ -78,13 +79,9 @@ impl Runner {
         host: &dyn Host,
     ) -> Result<Held<Outcome>, RunError> {
         let server = &self.0.server;
-        let (began, _working) = (Instant::now(), server.work.token());
+        let _working = server.work.token();
         let ended = async { Run::admit(server, request, host)?.execute().await }.await;
-        match &ended {
-            Ok(outcome) => metrics().run_finished(&outcome.value, began.elapsed()),
-            Err(refusal) => metrics().run_refused(refusal.reason()),
-        }
-        ended
+        ended.inspect_err(|refusal| metrics().run_refused(refusal.reason()))
     }
 
     /// Asks the policies, and runs nothing.
@@ -160,6 +157,32 @@ impl Runner {
         Ok(self.close(self.0.server.sessions.find(id, caller)?))
     }
 
+    /// The profile that a session was opened with, and a token that is cancelled when it closes.
+    pub(crate) fn session(
+        &self,
+        id: &str,
+        caller: Option<&str>,
+    ) -> Result<(Option<String>, CancellationToken), RunError> {
+        let session = self.0.server.sessions.find(id, caller)?;
+        Ok((session.profile.name().map(Into::into), session.closed.child_token()))
+    }
+
+    /// The runs that have no outcome yet, oldest first.
+    pub fn runs(&self) -> Vec<RunInfo> {
+        self.0.server.roster.list()
+    }
+
+    /// Cancels the run with this id. False if it is not under way.
+    pub fn cancel(&self, id: &str) -> bool {
+        self.0.server.roster.cancel(id)
+    }
+
+    /// The policies that a run of each profile would get now.
+    pub fn policies_by_profile(&self) -> BTreeMap<String, Arc<PolicySet>> {
+        let sets = self.0.server.profiles.current().policies().0;
+        sets.into_iter().filter_map(|(profile, set)| Some((profile?, set))).collect()
+    }
+
     /// The policies that a run without a profile would get now.
     pub fn policies(&self) -> Arc<PolicySet> {
         self.0.server.profiles.current().default.rulebook.policies.clone()
@@ -218,7 +241,13 @@ impl Runner {
         let current = server.profiles.current();
         let workers = current.workers();
         let stopped = join_all(workers.iter().map(|workers| workers.pool.stop()));
-        tokio::join!(stopped, current.default.rulebook.configured.shutdown());
+        tokio::join!(stopped, current.default.rulebook.configured.shutdown(), server.tracer.stop());
+    }
+
+    /// A profile's limits, or the top level's if it is not there.
+    pub(crate) fn limits(&self, profile: Option<&str>) -> Arc<Limits> {
+        let profiles = &self.0.server.profiles;
+        profiles.get(profile).unwrap_or_else(|_| profiles.current().default.clone()).limits.clone()
     }
 
     pub(crate) fn budget(&self) -> &Budget {

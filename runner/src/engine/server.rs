@@ -8,10 +8,12 @@ use tokio_util::task::TaskTracker;
 use super::profile::Profile;
 use super::profiles::{Generation, Profiles};
 use super::request::{Request, RunError};
+use super::roster::Roster;
 use super::sessions::{Session, Sessions};
 use crate::audit::AuditLog;
 use crate::capacity::{Budget, Claimant, Full, Hold, Place, Scheduler};
 use crate::config::{Config, Limits};
+use crate::telemetry::Tracer;
 
 pub struct Server {
     /// As it was at start-up.
@@ -20,6 +22,8 @@ pub struct Server {
     pub budget: Budget,
     pub sessions: Sessions,
     pub audit: AuditLog,
+    pub roster: Roster,
+    pub tracer: Tracer,
     /// Runs, and the tidying after each.
     pub work: TaskTracker,
     /// False for a runner that will make one run.
@@ -35,6 +39,8 @@ impl Server {
             budget: Budget::new(limits.runner_memory_bytes),
             sessions: Sessions::new(limits),
             audit: AuditLog::open(&config)?,
+            roster: Roster::default(),
+            tracer: Tracer::start(&config)?,
             work: TaskTracker::new(),
             expects_more,
             profiles: Profiles::new(profiles),

@@ -70,7 +70,12 @@ impl<'a> Supervisor<'a> {
         Self {
             worker,
             calls: Calls::new(job.authority, job.history.take()),
-            reviewer: Reviewer::new(host, job.cancel, limits.approval_timeout_seconds),
+            reviewer: Reviewer::new(
+                host,
+                job.authority.witness,
+                job.cancel,
+                limits.approval_timeout_seconds,
+            ),
             stdout: Printed::new(Stream::Stdout, limits.stdout_bytes),
             stderr: Printed::new(Stream::Stderr, limits.stderr_bytes),
             passing_on: None,

@@ -15,17 +15,23 @@ use tokio_util::sync::CancellationToken;
 
 use super::approval::{Question, is_yes};
 use super::http::Exchange;
+use super::identity::Identity;
 use super::listing::{self, EXECUTE_CODE};
 use super::parked::ParkedRuns;
 use super::result::{self, Destination, Room};
 use super::run::{Call, Finished, NEW_SESSION, Run};
 use super::shelf::Shelf;
-use crate::capacity::{Claimant, Held};
+use crate::capacity::Held;
 use crate::tools::{FIND_TOOLS, Query};
-use crate::{Request, RunError, Runner, offload};
+use crate::{RunError, Runner, offload};
 
 /// Nothing was run, and the same call may succeed later or on another replica.
 const TRY_AGAIN: ErrorCode = ErrorCode(-32000);
+
+const CANNOT_ASK: &str = "Approval was needed, but this client cannot ask a person (it offers no \
+                          elicitation), so the answer was no.";
+const TOO_MANY_QUESTIONS: &str = "Approval was needed, but too many of this caller's questions \
+                                  are unanswered, so the answer was no.";
 
 type Context = RequestContext<RoleServer>;
 
@@ -59,8 +65,8 @@ impl Handler {
         let Ok(Query { query }) = serde_json::from_value(arguments) else {
             return Ok(result::refusal(Query::MISUSED).into());
         };
-        let runner = self.runner.clone();
-        match offload::run(move || runner.find_tools(&Request::default(), &query)).await {
+        let (runner, request) = (self.runner.clone(), identity(context).request());
+        match offload::run(move || runner.find_tools(&request, &query)).await {
             Ok(text) => Ok(CallToolResult::success(vec![ContentBlock::text(text)]).into()),
             Err(error) => refuse(error, Exchange::of(context)),
         }
@@ -74,7 +80,8 @@ impl Handler {
         let can_ask = declared.is_some_and(|elicitation| elicitation.supports_form())
             || exchange.is_some_and(Exchange::can_ask);
         let mut asking = FuturesUnordered::new();
-        let mut unasked = false;
+        let limits = self.runner.limits(run.identity.profile.as_deref());
+        let mut unasked = None;
         let ended = loop {
             tokio::select! {
                 ended = &mut run.task => break ended,
@@ -82,11 +89,13 @@ impl Handler {
                 Some(()) = asking.next() => {}
                 Some(question) = run.questions.recv() => {
                     if !can_ask || self.unreachable.is_cancelled() {
-                        unasked = true;
+                        unasked = Some(CANNOT_ASK);
                     } else if !in_rounds {
                         asking.push(self.ask(question, context));
-                    } else if self.parked.has_room() && !run.cancel.is_cancelled() {
-                        return Ok(self.parked.park(run, question).into());
+                    } else if !self.parked.has_room_for(&run.identity) {
+                        unasked = Some(TOO_MANY_QUESTIONS);
+                    } else if !run.cancel.is_cancelled() {
+                        return Ok(self.parked.park(run, question, &limits).into());
                     }
                 }
             }
@@ -98,16 +107,14 @@ impl Handler {
         };
         let destination = Destination {
             room: if exchange.is_some() { Room::HTTP } else { Room::STDIO },
-            text_chars: self.runner.config().limits.text_chars,
+            text_chars: limits.text_chars,
             shelf: self.shelf.clone(),
-            caller: caller(context),
+            caller: run.identity.claimant(),
         };
         let bytes = outcome.bytes();
         let pack = move || (result::of(outcome, session, &destination), hold).0;
         let mut result = offload::if_large(bytes, pack).await;
-        let why = "Approval was needed, but this client cannot ask a person (it offers no \
-                   elicitation), so the answer was no.";
-        result.content.extend(unasked.then(|| ContentBlock::text(why)));
+        result.content.extend(unasked.map(ContentBlock::text));
         Ok(result.into())
     }
 
@@ -153,8 +160,14 @@ async fn cancelled(context: &Context) {
     }
 }
 
-fn caller(context: &Context) -> Claimant {
-    Claimant::new(Exchange::of(context).map(Exchange::caller))
+fn identity(context: &Context) -> Identity {
+    Exchange::of(context).map(Exchange::identity).cloned().unwrap_or_default()
+}
+
+/// MCP carries it in the message. A header may be only that of the connection's own span.
+fn traceparent(context: &Context) -> Option<String> {
+    let header = || Exchange::of(context)?.traceparent();
+    context.meta.get_traceparent().or_else(header).map(str::to_owned)
 }
 
 fn refuse(error: RunError, exchange: Option<&Exchange>) -> Result<CallToolResponse, ErrorData> {
@@ -188,10 +201,10 @@ impl ServerHandler for Handler {
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        _: Context,
+        context: Context,
     ) -> Result<ListToolsResult, ErrorData> {
-        let runner = self.runner.clone();
-        let tools = offload::run(move || listing::tools(&runner, &Request::default())).await;
+        let (runner, request) = (self.runner.clone(), identity(&context).request());
+        let tools = offload::run(move || listing::tools(&runner, &request)).await;
         let tools = tools.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
         Ok(ListToolsResult::with_all_items(tools))
     }
@@ -201,7 +214,7 @@ impl ServerHandler for Handler {
         request: ReadResourceRequestParams,
         context: Context,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        let caller = caller(&context);
+        let caller = identity(&context).claimant();
         let item = self.shelf.find(&request.uri, &caller).ok_or_else(|| {
             let message = "no such file is kept here: it has expired, has given way to newer \
                            ones, or is on another replica";
@@ -227,16 +240,16 @@ impl ServerHandler for Handler {
                 return Err(ErrorData::invalid_params(message, None));
             }
         }
-        let mut call: Call = match serde_json::from_value(arguments) {
+        let call: Call = match serde_json::from_value(arguments) {
             Ok(call) => call,
             Err(error) => return Ok(result::refusal(format!("bad arguments: {error}")).into()),
         };
-        call.caller = Exchange::of(&context).map(|exchange| exchange.caller().to_owned());
+        let identity = identity(&context);
         let run = match request.request_state {
-            None => Run::start(&self.runner, call),
+            None => Run::start(&self.runner, call, identity, traceparent(&context)),
             Some(state) => {
                 let responses = request.input_responses.unwrap_or_default();
-                self.parked.resume(&state, &call, &responses).ok_or_else(|| {
+                self.parked.resume(&state, &call, &identity, &responses).ok_or_else(|| {
                     let message = "no such call is waiting for approval here: it has expired, was \
                                    answered already, or began on another replica";
                     ErrorData::invalid_params(message, None)

@@ -3,6 +3,7 @@
 mod approval;
 mod handler;
 pub mod http;
+mod identity;
 mod listing;
 mod parked;
 mod result;

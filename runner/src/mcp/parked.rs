@@ -11,7 +11,9 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::approval::{Question, is_yes};
+use super::identity::Identity;
 use super::run::{Call, Run};
+use crate::capacity::Shares;
 use crate::config::Limits;
 
 /// After an approval has timed out, a late client can still learn what the run did.
@@ -20,11 +22,17 @@ const GRACE: Duration = Duration::from_secs(60);
 /// A run asks one question at a time.
 const KEY: &str = "approval";
 
+/// A run stays here after it has ended and left the queue, so these places are divided too.
 #[derive(Clone)]
 pub struct ParkedRuns {
-    waiting: Arc<Mutex<HashMap<String, Parked>>>,
-    lifetime: Duration,
+    state: Arc<Mutex<State>>,
     capacity: usize,
+}
+
+#[derive(Default)]
+struct State {
+    waiting: HashMap<String, Parked>,
+    places: Shares,
 }
 
 struct Parked {
@@ -33,47 +41,63 @@ struct Parked {
     _expiry: AbortOnDropHandle<()>,
 }
 
+impl State {
+    fn remove(&mut self, key: &str) -> Option<Parked> {
+        let parked = self.waiting.remove(key)?;
+        self.places.remove(&parked.run.identity.claimant(), 1);
+        Some(parked)
+    }
+}
+
 impl ParkedRuns {
     pub fn new(limits: &Limits) -> Self {
-        Self {
-            waiting: Arc::default(),
-            lifetime: Duration::from_secs_f64(limits.approval_timeout_seconds) + GRACE,
-            capacity: limits.concurrent_runs + limits.queued_runs,
-        }
+        Self { state: Arc::default(), capacity: limits.concurrent_runs + limits.queued_runs }
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Parked>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn has_room(&self) -> bool {
-        self.lock().len() < self.capacity
+    pub fn has_room_for(&self, identity: &Identity) -> bool {
+        self.lock().places.admits(&identity.claimant(), 1, self.capacity)
     }
 
-    /// Keeps the run, and returns what puts its question to the client.
-    pub fn park(&self, run: Run, Question { request, answer }: Question) -> InputRequiredResult {
-        let state = crate::random::sure_id();
+    /// Keeps the run for as long as its question may take, and a little more. Returns what puts the
+    /// question to the client.
+    pub fn park(&self, run: Run, question: Question, limits: &Limits) -> InputRequiredResult {
+        let patience = Duration::from_secs_f64(limits.approval_timeout_seconds);
+        let (key, Question { request, answer }) = (crate::random::sure_id(), question);
         let requests = InputRequests::from([(KEY.into(), InputRequest::Elicitation(request))]);
-        let (runs, expiring) = (self.clone(), state.clone());
+        let mut state = self.lock();
+        let (runs, expiring, identity) = (self.clone(), key.clone(), run.identity.clone());
         let _expiry = AbortOnDropHandle::new(tokio::spawn(async move {
-            tokio::time::sleep(runs.lifetime).await;
+            let _ = tokio::time::timeout(patience + GRACE, identity.revoked()).await;
             runs.lock().remove(&expiring);
         }));
-        self.lock().insert(state.clone(), Parked { run, answer, _expiry });
-        InputRequiredResult::new(Some(requests), Some(state))
+        state.places.add(&run.identity.claimant(), 1);
+        state.waiting.insert(key.clone(), Parked { run, answer, _expiry });
+        InputRequiredResult::new(Some(requests), Some(key))
     }
 
     /// Hands over the answer, if the same caller repeats the same call. A missing one is no.
-    pub fn resume(&self, state: &str, call: &Call, responses: &InputResponses) -> Option<Run> {
-        let mut waiting = self.lock();
-        waiting.get(state).filter(|parked| parked.run.call == *call)?;
-        let Parked { run, answer, .. } = waiting.remove(state)?;
+    pub fn resume(
+        &self,
+        key: &str,
+        call: &Call,
+        identity: &Identity,
+        responses: &InputResponses,
+    ) -> Option<Run> {
+        let mut state = self.lock();
+        let is_same =
+            |Parked { run, .. }: &_| run.call == *call && identity.continues(&run.identity);
+        state.waiting.get(key).filter(|parked| is_same(parked))?;
+        let Parked { run, answer, .. } = state.remove(key)?;
         let _ = answer.send(responses.get(KEY).is_some_and(is_yes));
         Some(run)
     }
 
     /// Cancels every waiting run.
     pub fn clear(&self) {
-        self.lock().clear();
+        *self.lock() = State::default();
     }
 }

@@ -7,6 +7,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::approval::{Question, Questions};
+use super::identity::Identity;
 use crate::capacity::Held;
 use crate::outcome::Outcome;
 use crate::{Request, RunError, Runner};
@@ -14,15 +15,13 @@ use crate::{Request, RunError, Runner};
 /// The value of `session` that opens one.
 pub const NEW_SESSION: &str = "new";
 
-/// What was asked, and by whom.
+/// What the model asks for. Nothing here chooses a caller, a profile or a label.
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Call {
     code: String,
     session: Option<String>,
     end_session: Option<bool>,
-    #[serde(skip)]
-    pub caller: Option<String>,
 }
 
 pub struct Finished {
@@ -34,6 +33,7 @@ pub struct Finished {
 /// Dropping it cancels the run.
 pub struct Run {
     pub call: Call,
+    pub identity: Identity,
     pub questions: mpsc::UnboundedReceiver<Question>,
     pub task: JoinHandle<Result<Finished, RunError>>,
     pub cancel: CancellationToken,
@@ -41,45 +41,78 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn start(runner: &Runner, call: Call) -> Self {
+    pub fn start(
+        runner: &Runner,
+        call: Call,
+        identity: Identity,
+        traceparent: Option<String>,
+    ) -> Self {
         let (sender, questions) = mpsc::unbounded_channel();
         let cancel = CancellationToken::new();
-        let running = execute(runner.clone(), call.clone(), Questions(sender), cancel.clone());
+        let Call { code, session, end_session } = call.clone();
+        let request = Request {
+            code,
+            // Models often fill an optional string with an empty one.
+            session: session.filter(|id| !id.is_empty()),
+            end_session: end_session == Some(true),
+            traceparent,
+            cancel: cancel.clone(),
+            ..identity.request()
+        };
+        let running = execute(runner.clone(), request, identity.clone(), Questions(sender));
         let _cancel_on_drop = cancel.clone().drop_guard();
-        Self { call, questions, task: tokio::spawn(running), cancel, _cancel_on_drop }
+        Self { call, identity, questions, task: tokio::spawn(running), cancel, _cancel_on_drop }
     }
 }
 
 async fn execute(
     runner: Runner,
-    Call { code, session, end_session, caller }: Call,
+    mut request: Request,
+    identity: Identity,
     host: Questions,
-    cancel: CancellationToken,
 ) -> Result<Finished, RunError> {
-    let opens = session.as_deref() == Some(NEW_SESSION);
-    let mut session = match opens {
-        true => Some(runner.open_session(caller.as_deref())?),
-        // Models often fill an optional string with an empty one.
-        false => session.filter(|id| !id.is_empty()),
+    let opens = request.session.as_deref() == Some(NEW_SESSION);
+    if opens {
+        request.session = Some(open_session(&runner, &identity)?);
+    } else if let Some(id) = &request.session {
+        // A request without a profile would get the session's, which an earlier token chose.
+        if runner.session(id, identity.caller.as_deref())?.0 != identity.profile {
+            return Err(RunError::Invalid("the session was opened with another profile".into()));
+        }
+    }
+    let (mut session, is_last) = (request.session.clone(), request.end_session);
+    let cancel = request.cancel.clone();
+    let cancel_if_revoked = async {
+        identity.revoked().await;
+        cancel.cancel();
+        std::future::pending().await
     };
-    let request = Request {
-        code,
-        session: session.clone(),
-        end_session: end_session == Some(true),
-        caller: caller.clone(),
-        cancel: cancel.clone(),
-        ..Request::default()
+    let ended = tokio::select! {
+        biased;
+        never = cancel_if_revoked => never,
+        ended = runner.execute_held(request, &host) => ended,
     };
-    let ended = runner.execute_held(request, &host).await;
     let close = match &ended {
         // The caller will never learn the id of a session that such a call opened.
         Err(_) => opens,
         Ok(_) if opens && cancel.is_cancelled() => true,
-        Ok(outcome) => outcome.value.session_lost || end_session == Some(true),
+        Ok(outcome) => outcome.value.session_lost || is_last,
     };
     if let Some(id) = session.take_if(|_| close) {
         // One that was lost or ended is closed already.
-        let _ = runner.close_session(&id, caller.as_deref());
+        let _ = runner.close_session(&id, identity.caller.as_deref());
     }
     Ok(Finished { outcome: ended?, session })
+}
+
+/// The session closes when its caller is revoked, which frees its worker and its place.
+fn open_session(runner: &Runner, identity: &Identity) -> Result<String, RunError> {
+    let id = runner.open_session_with(identity.request())?;
+    let (_, closed) = runner.session(&id, identity.caller.as_deref())?;
+    let (runner, identity, session) = (runner.clone(), identity.clone(), id.clone());
+    tokio::spawn(closed.run_until_cancelled_owned(async move {
+        identity.revoked().await;
+        let _ = runner.close_session(&session, identity.caller.as_deref());
+    }));
+    Ok(id)
 }

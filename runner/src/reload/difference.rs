@@ -21,6 +21,9 @@ pub fn following(written: &Config, started: &Config, file: &Config) -> Config {
     follow!(next, tools.mcp, ours);
     follow!(next, tools.http, ours);
     follow!(next, http.tokens, ours);
+    if started.http.issuer == written.http.issuer {
+        next.http.issuer = file.http.issuer.clone();
+    }
     next
 }
 

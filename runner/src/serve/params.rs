@@ -43,6 +43,7 @@ struct Code {
     stream: Option<bool>,
     labels: Option<BTreeMap<String, String>>,
     timeout_seconds: Option<f64>,
+    traceparent: Option<String>,
     output_folder: Option<PathBuf>,
 }
 
@@ -142,6 +143,7 @@ impl Code {
             stream: self.stream.unwrap_or_default(),
             labels: self.labels.unwrap_or_default(),
             timeout_seconds: self.timeout_seconds,
+            traceparent: self.traceparent,
             output_folder: self.output_folder,
             ..with_tools(self.tools, self.toolset, toolsets)?
         })

@@ -118,6 +118,11 @@ impl Toolbox {
         }
     }
 
+    /// Whether `name` is a tool's.
+    pub fn has(&self, name: &str) -> bool {
+        self.tools.contains_key(name)
+    }
+
     /// A tool that [`Self::admit`] has accepted a call of.
     pub fn tool(&self, name: &str) -> &Tool {
         &self.tools[name]

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
-use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
 use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
@@ -20,8 +20,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::exchange::{Address, Exchange, Switchboard};
 use super::reply::{Reply, plain};
+use super::site::only;
 use crate::capacity::Hold;
 use crate::mcp::handler::Handler;
+use crate::mcp::identity::Identity;
 use crate::mcp::verbatim;
 use crate::offload;
 use crate::random::sure_id;
@@ -30,6 +32,7 @@ use crate::random::sure_id;
 /// needs to know of that client is in the value: the prefix, if it offers elicitation.
 const CLIENT_HEADER: &str = "mcp-session-id";
 const ELICITS: &str = "elicits-";
+const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 /// Keeps proxies from closing a stream while a person decides.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
@@ -71,7 +74,14 @@ impl Endpoint {
     }
 
     /// `hold` covers the body, and then the response until it has been read.
-    pub async fn post(&self, caller: String, mut parts: Parts, body: Bytes, hold: Hold) -> Reply {
+    pub async fn post(
+        &self,
+        identity: Identity,
+        mut parts: Parts,
+        body: Bytes,
+        hold: Hold,
+    ) -> Reply {
+        let caller = identity.claimant();
         let routed = body.clone();
         let route = move || serde_json::from_slice(&routed).unwrap_or_default();
         let message: Envelope = offload::if_large(body.len(), route).await;
@@ -98,7 +108,8 @@ impl Endpoint {
         let (sender, mut ahead) = mpsc::unbounded_channel();
         let exchange = Arc::new(Exchange {
             ahead: client.is_some_and(|id| id.starts_with(ELICITS)).then_some(sender),
-            caller,
+            identity,
+            traceparent: only(&parts.headers, TRACEPARENT).map(str::to_owned),
             switchboard: self.switchboard.clone(),
             cancel: CancellationToken::new(),
             turned_away: false.into(),

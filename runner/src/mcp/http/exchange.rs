@@ -16,13 +16,15 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use crate::capacity::Claimant;
+use crate::mcp::identity::Identity;
 use crate::random::sure_id;
 
-/// What a later POST can refer to. Each holds the token's name, so no other token can.
+/// What a later POST can refer to. Each holds the caller, so no other can.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Address {
-    Request { caller: String, client: String, id: String },
-    Question { caller: String, id: String },
+    Request { caller: Claimant, client: String, id: String },
+    Question { caller: Claimant, id: String },
 }
 
 /// Delivers a later POST to the exchange that waits for it.
@@ -59,9 +61,10 @@ impl Switchboard {
 
 /// What the handler knows of the POST that brought its request.
 pub struct Exchange {
-    pub(super) caller: String,
+    pub(super) identity: Identity,
     /// Takes messages that go out ahead of the response, if the client can be asked that way.
     pub(super) ahead: Option<mpsc::UnboundedSender<Bytes>>,
+    pub(super) traceparent: Option<String>,
     pub(super) switchboard: Switchboard,
     pub(super) cancel: CancellationToken,
     pub(super) turned_away: AtomicBool,
@@ -74,9 +77,13 @@ impl Exchange {
         parts.extensions.get::<Arc<Self>>().map(Arc::as_ref)
     }
 
-    /// The token's name.
-    pub fn caller(&self) -> &str {
-        &self.caller
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// The `traceparent` header.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.traceparent.as_deref()
     }
 
     pub fn can_ask(&self) -> bool {
@@ -94,7 +101,7 @@ impl Exchange {
 
     pub async fn elicit(&self, request: ElicitRequest) -> Option<Value> {
         let id = json!(sure_id());
-        let address = Address::Question { caller: self.caller.clone(), id: id.to_string() };
+        let address = Address::Question { caller: self.identity.claimant(), id: id.to_string() };
         let answer = self.switchboard.listen(address);
         let mut message = json!(request);
         message["jsonrpc"] = "2.0".into();

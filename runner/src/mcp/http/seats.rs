@@ -2,14 +2,16 @@
 //!
 //! Every connection starts as a stranger's, and a valid token lets it keep its seat. Some seats can
 //! never be kept, and a stranger gives way to a newcomer, so probes and token holders always get in.
+//! The seats that can be kept are divided among callers.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::Instant;
+
+use crate::capacity::{Claimant, Shares};
 
 /// Each may hold a buffer of 64 KiB.
 const MAX_STRANGERS: usize = 512;
@@ -25,7 +27,7 @@ pub struct Seats {
 
 #[derive(Default)]
 struct State {
-    kept: usize,
+    kept: Shares,
     /// In the order in which they give way.
     strangers: BTreeMap<(Stage, u64), (Instant, Arc<Notify>)>,
     arrivals: u64,
@@ -41,7 +43,8 @@ enum Stage {
 pub struct Seat {
     seats: Arc<Seats>,
     number: u64,
-    kept: AtomicBool,
+    /// The first caller that used the connection.
+    keeper: OnceLock<Claimant>,
     wanted: Arc<Notify>,
 }
 
@@ -75,7 +78,7 @@ impl Seats {
 
     pub fn free(&self) -> usize {
         let state = self.state();
-        (self.total - state.kept).min(MAX_STRANGERS) - state.strangers.len()
+        (self.total - state.kept.used()).min(MAX_STRANGERS) - state.strangers.len()
     }
 
     /// A seat for a newcomer, if need be a stranger's. Only one task may call this.
@@ -98,28 +101,27 @@ impl Seats {
         state.arrivals += 1;
         let number = state.arrivals;
         state.strangers.insert((Stage::Unheard, number), (Instant::now(), wanted.clone()));
-        Seat { seats: self.clone(), number, kept: false.into(), wanted }
+        Seat { seats: self.clone(), number, keeper: OnceLock::new(), wanted }
     }
 }
 
 impl Seat {
-    pub fn is_kept(&self) -> bool {
-        self.kept.load(Relaxed)
+    fn is_kept(&self) -> bool {
+        self.keeper.get().is_some()
     }
 
-    /// For a connection that has shown a valid token. False if too many have.
-    pub fn keep(&self) -> bool {
+    /// For a connection that has shown a caller's token. False if that caller has too many.
+    pub fn keep(&self, who: &Claimant) -> bool {
         let mut state = self.seats.state();
-        if state.kept < self.seats.keepable {
+        if !self.is_kept() && state.kept.admits(who, 1, self.seats.keepable) {
             self.leave_strangers(&mut state);
-            state.kept += 1;
-            self.kept.store(true, Relaxed);
+            state.kept.add(self.keeper.get_or_init(|| who.clone()), 1);
         }
         self.is_kept()
     }
 
-    /// It has had its turn, and is now among the first to give way.
-    pub fn answered_without_token(&self) {
+    /// A stranger who has had a turn is among the first to give way.
+    pub fn answered(&self) {
         let mut state = self.seats.state();
         if let Some(stranger) = state.strangers.remove(&(Stage::Unheard, self.number)) {
             state.strangers.insert((Stage::Answered, self.number), stranger);
@@ -146,7 +148,7 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         let mut state = self.seats.state();
-        state.kept -= usize::from(self.is_kept());
+        self.keeper.get().inspect(|who| state.kept.remove(who, 1));
         self.leave_strangers(&mut state);
     }
 }

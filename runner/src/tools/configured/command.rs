@@ -5,6 +5,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
 
 use super::answer::{Bounds, parse_json};
+use super::identity::Identity;
 use super::process::{Pipes, Program, quoting, start_folder};
 use crate::config::{CommandTool, Config};
 use crate::json::Json;
@@ -37,13 +38,14 @@ pub fn declare(name: &str, declared: &CommandTool, config: &Config) -> Result<(T
 }
 
 impl Command {
-    pub async fn call(&self, arguments: Json) -> Result<Json, String> {
+    pub async fn call(&self, arguments: Json, identity: &Identity) -> Result<Json, String> {
         let _slot = self.slots.acquire().await;
-        within(self.bounds.timeout, self.run(arguments)).await
+        within(self.bounds.timeout, self.run(arguments, identity)).await
     }
 
-    async fn run(&self, arguments: Json) -> Result<Json, String> {
-        let (mut process, Pipes { mut stdin, stdout, stderr }) = self.program.spawn()?;
+    async fn run(&self, arguments: Json, identity: &Identity) -> Result<Json, String> {
+        let (mut process, Pipes { mut stdin, stdout, stderr }) =
+            self.program.spawn(identity.variables())?;
         let feed = async move {
             // A program that needs no arguments may exit without reading them.
             let mut line = bytes::Buf::chain(arguments.as_str().as_bytes(), &b"\n"[..]);

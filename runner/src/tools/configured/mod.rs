@@ -5,10 +5,10 @@ mod command;
 mod directory;
 pub mod exact;
 mod http;
+mod identity;
 mod mcp;
 mod process;
 mod secrets;
-mod web;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::directory::{Directory, Offer, Target};
+pub use self::identity::Identity;
 use self::process::{Program, start_folder};
 use super::spec::ToolSpec;
 use crate::config::{Config, Tools};
@@ -126,7 +127,12 @@ impl ConfiguredTools {
     }
 
     /// Calls a tool. Dropping the future abandons the call and ends its process.
-    pub fn call(&self, name: &str, arguments: Json) -> BoxFuture<'static, Result<Json, String>> {
+    pub fn call(
+        &self,
+        name: &str,
+        arguments: Json,
+        identity: Identity,
+    ) -> BoxFuture<'static, Result<Json, String>> {
         let found = self.directory().find(name);
         let found = found.map(|(place, target)| (self.sources[place].clone(), target));
         let Some((source, target)) = found.filter(|(source, _)| !source.calls.is_closed()) else {
@@ -136,9 +142,9 @@ impl ConfiguredTools {
         Box::pin(calls.track_future(async move {
             let call = async {
                 match &target {
-                    Target::Command(command) => command.call(arguments).await,
-                    Target::Mcp(tool) => tool.call(arguments).await,
-                    Target::Http(fetcher) => fetcher.call(arguments).await,
+                    Target::Command(command) => command.call(arguments, &identity).await,
+                    Target::Mcp(tool) => tool.call(arguments, &identity).await,
+                    Target::Http(fetcher) => fetcher.call(arguments, &identity).await,
                 }
             };
             let answer = source.stopping.run_until_cancelled(call).await;

@@ -73,10 +73,12 @@ impl Program {
         program.into_iter().chain(named.filter(|path| path.is_file())).collect()
     }
 
-    pub fn spawn(&self) -> Result<(Process, Pipes), String> {
+    /// `told` are variables for this one process, which take the place of any configured ones.
+    pub fn spawn(&self, told: Vec<(&str, String)>) -> Result<(Process, Pipes), String> {
         let mut command = tokio::process::Command::new(&self.path);
         command.args(&self.arguments).current_dir(&self.folder).kill_on_drop(true);
         command.env_clear().envs(self.variables.iter().map(|(name, value)| (name, value)));
+        command.envs(told);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         #[cfg(unix)]
         crate::worker::descriptors::restore_limit(command.process_group(0));

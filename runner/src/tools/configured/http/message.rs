@@ -15,7 +15,7 @@ use super::rule;
 use crate::json::Json;
 use crate::tools::configured::answer::parse_json;
 use crate::tools::configured::secrets::Secrets;
-use crate::tools::configured::web;
+use crate::web;
 
 pub const RETURNS: &str = "Returns {\"status\", \"headers\", \"body\"} whatever the status. The \
     body is parsed if it is JSON, and otherwise text; binary data is in \"body_base64\" instead.";

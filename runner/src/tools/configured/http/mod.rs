@@ -13,13 +13,13 @@ use reqwest::{Method, Response, StatusCode};
 use self::message::Request;
 use self::rule::Rule;
 use super::answer::Bounds;
+use super::identity::Identity;
 use super::secrets::Secrets;
-use super::web;
 use crate::config::{Config, HttpTool};
 use crate::json::Json;
-use crate::offload;
 use crate::tools::spec::ToolSpec;
 use crate::tools::timeout::within;
+use crate::{offload, web};
 
 const MAX_REDIRECTS: usize = 5;
 
@@ -55,8 +55,12 @@ pub fn declare(name: &str, declared: &HttpTool, config: &Config) -> Result<(Tool
 }
 
 impl Fetcher {
-    pub async fn call(self: &Arc<Self>, arguments: Json) -> Result<Json, String> {
-        match within(self.bounds.timeout, self.fetch(arguments)).await {
+    pub async fn call(
+        self: &Arc<Self>,
+        arguments: Json,
+        identity: &Identity,
+    ) -> Result<Json, String> {
+        match within(self.bounds.timeout, self.fetch(arguments, identity)).await {
             Ok(answer) => Ok(answer),
             Err(why) => {
                 let fetcher = self.clone();
@@ -65,7 +69,7 @@ impl Fetcher {
         }
     }
 
-    async fn fetch(self: &Arc<Self>, arguments: Json) -> Result<Json, String> {
+    async fn fetch(self: &Arc<Self>, arguments: Json, identity: &Identity) -> Result<Json, String> {
         let parsed =
             offload::if_large(arguments.as_str().len(), move || Request::parse(&arguments));
         let mut request = parsed.await.map_err(web::explain)?;
@@ -74,7 +78,7 @@ impl Fetcher {
             return Err(format!("code may not set the header {name}"));
         }
         for _ in 0..=MAX_REDIRECTS {
-            let response = send(rule, &request).await?;
+            let response = send(rule, &request, identity).await?;
             if !redirect(&mut request, &response)? {
                 return self.read(response).await;
             }
@@ -110,7 +114,7 @@ impl Fetcher {
     }
 }
 
-async fn send(rule: &Rule, request: &Request) -> Result<Response, String> {
+async fn send(rule: &Rule, request: &Request, identity: &Identity) -> Result<Response, String> {
     let mut sending = rule.client()?.request(request.method.clone(), request.url.clone());
     for (name, value) in request.headers.iter().filter(|(name, _)| rule.lets_code_set(name)) {
         sending = sending.header(name, value);
@@ -118,7 +122,11 @@ async fn send(rule: &Rule, request: &Request) -> Result<Response, String> {
     if let Some(body) = &request.body {
         sending = sending.body(body.clone());
     }
-    sending.headers(rule.headers.clone()).send().await.map_err(failure)
+    sending = sending.headers(rule.headers.clone());
+    if rule.is_told_identity {
+        sending = sending.headers(identity.headers());
+    }
+    sending.send().await.map_err(failure)
 }
 
 /// Turns `request` into the one that `response` redirects to, if it does.

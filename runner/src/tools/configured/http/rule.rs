@@ -11,8 +11,9 @@ use url::Url;
 
 use super::address::AddressGuard;
 use crate::config::{Config, HttpRule};
+use crate::tools::configured::identity;
 use crate::tools::configured::secrets::Secrets;
-use crate::tools::configured::web;
+use crate::web;
 
 /// The headers that code may always set. Many others change what a request means to some server,
 /// as `Host` and `X-HTTP-Method-Override` do, and so would undo the allow-list.
@@ -32,6 +33,7 @@ pub struct Rule {
     methods: Vec<Method>,
     /// What the runner adds to each request.
     pub headers: HeaderMap,
+    pub is_told_identity: bool,
     code_headers: Vec<HeaderName>,
     guard: AddressGuard,
     /// Built at the first request, so that start-up never waits for certificates.
@@ -49,7 +51,8 @@ impl Rule {
         Ok(Self {
             url,
             methods: declared.methods.iter().map(|name| method(name)).collect::<Result<_>>()?,
-            headers: web::headers(&declared.headers, config, secrets)?,
+            headers: web::headers(&declared.headers, config, |secret| secrets.add(secret))?,
+            is_told_identity: declared.identify,
             code_headers: code_headers.collect::<Result<_>>()?,
             guard: AddressGuard::new(&declared.private_addresses)?,
             client: OnceLock::new(),
@@ -71,7 +74,8 @@ impl Rule {
     }
 
     pub fn lets_code_set(&self, name: &HeaderName) -> bool {
-        CODE_HEADERS.contains(&name.as_str()) || self.code_headers.contains(name)
+        let is_listed = CODE_HEADERS.contains(&name.as_str()) || self.code_headers.contains(name);
+        is_listed && *name != identity::HEADER
     }
 
     pub fn client(&self) -> Result<&Client, String> {

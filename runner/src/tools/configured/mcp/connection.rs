@@ -24,7 +24,7 @@ use super::poster::Poster;
 use crate::tools::configured::answer::Bounds;
 use crate::tools::configured::process::{Pipes, Program, quoting};
 use crate::tools::configured::secrets::Secrets;
-use crate::tools::configured::web;
+use crate::web;
 
 /// How long a server may take to exit once its input is closed.
 const EXIT_GRACE: Duration = Duration::from_millis(500);
@@ -170,7 +170,7 @@ impl Child {
     fn spawn(
         program: Arc<Program>,
     ) -> Result<(Self, tokio::process::ChildStdout, tokio::process::ChildStdin), String> {
-        let (mut process, Pipes { stdin, stdout, stderr }) = program.spawn()?;
+        let (mut process, Pipes { stdin, stdout, stderr }) = program.spawn(Vec::new())?;
         let unwanted = CancellationToken::new();
         let kill = unwanted.clone().drop_guard();
         let watching = tokio::spawn(async move {

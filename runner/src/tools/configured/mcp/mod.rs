@@ -21,8 +21,8 @@ pub use self::tool::RemoteTool;
 use super::answer::Bounds;
 use super::process::{Program, start_folder};
 use super::secrets::Secrets;
-use super::web;
 use crate::config::{Config, McpTools};
+use crate::web;
 
 /// The server, and its tools as they change. There are none until it has been reached.
 pub async fn start(
@@ -56,6 +56,6 @@ fn endpoint(declared: &McpTools, config: &Config) -> Result<Endpoint> {
         return Ok(Endpoint::Stdio(Arc::new(Program::new(&declared.argv, &declared.env, folder)?)));
     };
     let mut secrets = Secrets::default();
-    let headers = web::headers(&declared.headers, config, &mut secrets)?;
+    let headers = web::headers(&declared.headers, config, |secret| secrets.add(secret))?;
     Ok(Endpoint::Http { url: web::parse_url(url)?, headers, secrets })
 }

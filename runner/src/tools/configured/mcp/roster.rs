@@ -149,6 +149,7 @@ impl Roster {
         let remote = RemoteTool {
             server: self.server.clone(),
             name: name.into(),
+            is_told_identity: self.declared.url.is_none() || self.declared.identify,
             wraps_result: wrapped.is_some(),
             returns_text: returns.is_some_and(|schema| schema["type"] == "string"),
         };

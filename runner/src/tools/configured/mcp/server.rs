@@ -14,8 +14,8 @@ use super::connection::{Connection, Endpoint};
 use super::thread::Thread;
 use crate::offload;
 use crate::tools::configured::answer::Bounds;
-use crate::tools::configured::web;
 use crate::tools::timeout::within;
+use crate::web;
 
 pub const FIRST_PAUSE: Duration = Duration::from_millis(100);
 pub const LONGEST_PAUSE: Duration = Duration::from_secs(10);

@@ -12,6 +12,7 @@ use crate::json::{Json, tokens};
 use crate::offload;
 use crate::tools::configured::answer::parse_json;
 use crate::tools::configured::exact;
+use crate::tools::configured::identity::Identity;
 
 /// The MCP library needs arguments as a tree, which takes about 100 bytes for each key and value.
 const MAX_VALUES: usize = 500_000;
@@ -25,13 +26,19 @@ pub struct RemoteTool {
     pub wraps_result: bool,
     /// Whether the answer is declared to be text, however much it looks like JSON.
     pub returns_text: bool,
+    pub is_told_identity: bool,
 }
 
 impl RemoteTool {
-    pub async fn call(self: &Arc<Self>, arguments: Json) -> Result<Json, String> {
+    pub async fn call(
+        self: &Arc<Self>,
+        arguments: Json,
+        identity: &Identity,
+    ) -> Result<Json, String> {
         let bytes = arguments.as_str().len();
         let arguments = offload::if_large(bytes, move || as_tree(&arguments)).await?;
-        let call = CallToolRequestParams::new(self.name.clone()).with_arguments(arguments);
+        let mut call = CallToolRequestParams::new(self.name.clone()).with_arguments(arguments);
+        call.meta = self.is_told_identity.then(|| identity.meta());
         let result = self.server.call(call).await?;
         // The library does not tell how large the answer was.
         let tool = self.clone();

@@ -1,4 +1,4 @@
-//! What the HTTP tool and MCP servers on HTTP share: the client, and configured headers.
+//! Requests that the runner makes: for tools, to an issuer of tokens, and to a collector of traces.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,6 @@ use anyhow::{Context, Result, ensure};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
-use super::secrets::Secrets;
 use crate::config::{Config, Header};
 
 /// A client for one origin. It follows no redirect, which would carry credentials elsewhere, and
@@ -45,11 +44,11 @@ pub fn header_name(name: &str) -> Result<HeaderName> {
     name.parse().ok().with_context(|| format!("{name:?} is not a header's name"))
 }
 
-/// Reads the credentials that `declared` names, and adds each to `secrets`.
+/// The configured headers, with their credentials read. `found` is told of each credential.
 pub fn headers(
     declared: &BTreeMap<String, Header>,
     config: &Config,
-    secrets: &mut Secrets,
+    mut found: impl FnMut(&str),
 ) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     for (name, header) in declared {
@@ -57,7 +56,7 @@ pub fn headers(
             Header::Text(text) => text.clone(),
             Header::Secret { variable, prefix } => {
                 let secret = config.secret(variable).with_context(|| format!("header {name}"))?;
-                secrets.add(&secret);
+                found(&secret);
                 format!("{prefix}{secret}")
             }
         };

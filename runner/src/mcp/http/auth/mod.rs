@@ -1,0 +1,13 @@
+//! Who may speak to the server: the holders of static tokens, and of an issuer's JWTs.
+
+pub mod challenge;
+mod claims;
+mod gate;
+mod jwt;
+mod keys;
+mod refusal;
+mod signature;
+mod tokens;
+
+pub use gate::{Bearer, Gate};
+pub use refusal::Refusal;
