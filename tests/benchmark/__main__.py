@@ -34,6 +34,7 @@ ROWS: dict[str, Callable[[Stage, Pace], Results]] = {
     "client": costs.client,
     "isolation": costs.isolation,
     "check": costs.check,
+    "rules": costs.rules,
     "memory": costs.memory,
     "harness": workbench.harness,
     "replay": workbench.replay,

@@ -1,4 +1,4 @@
-"""What codeward's own parts cost: the client, confinement, checking, and memory at rest."""
+"""What codeward's own parts cost: the client, confinement, checking, rules, and memory at rest."""
 
 import sys
 import time
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import codeward
 
-from . import contenders, programs
+from . import contenders, interfaces, programs
 from .contenders import ASYNC, SYNC, Stage
 from .results import Race, Results, Target
 from .rpc import Rpc
@@ -66,6 +66,29 @@ def check(stage: Stage, pace: Pace) -> Results:
     )
     work = "check, through the client"
     targets = [Target(work, name, times[name].median * 1e3, "ms", bounds[name]) for name in bounds]
+    return Results(targets, [Race(work, times)])
+
+
+def rules(stage: Stage, pace: Pace) -> Results:
+    calls, work = 200, "twenty rules on one tool"
+    program = programs.calls_in_a_row(calls)
+    conditions = {
+        "comparisons": 'tool == "add" && args.b > 1000 + {n}',
+        "functions": 'tool == "add" && string(args.b).endsWith("x{n}")',
+        "origins": 'tool == "add" && "input" in origin.b && args.b > {n}',
+    }
+    rule = (
+        '[[policies.rules.settings.rule]]\nid = "r{n}"\non = "call"\nthen = "deny"\nmessage = ""\n'
+    )
+    configs = {"no rules": ""} | {
+        name: "".join(f"{rule}when = '{when}'\n".format(n=n) for n in range(20))
+        for name, when in conditions.items()
+    }
+    jobs = {name: interfaces.Job(program, config=config) for name, config in configs.items()}
+    samples = {name: interfaces.serve(stage, job) for name, job in jobs.items()}
+    times = interleave(samples, lambda _: [program.answer], pace)
+    added = {name: (times[name].median - times["no rules"].median) / calls for name in conditions}
+    targets = [Target(work, f"{name}, a call", it * 1e3, "ms", 0.2) for name, it in added.items()]
     return Results(targets, [Race(work, times)])
 
 

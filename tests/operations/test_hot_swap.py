@@ -145,7 +145,7 @@ def test_a_piped_configuration_survives_a_hangup(serve):
     assert denies(client, "import random")
 
 
-def test_200_swaps_under_load_lose_no_run_and_each_run_sees_one_set(audited, tmp_path):
+def test_200_swaps_under_load_lose_no_run_and_each_decision_sees_one_set(audited, tmp_path):
     # Each set has a generation, in the names of two validators and in what the approver asks.
     def policies(generation):
         monitor = f'component = {json.dumps(str(BUILT / "reflection.wasm"))}\nmode = "monitor"\n'
@@ -169,6 +169,8 @@ def test_200_swaps_under_load_lose_no_run_and_each_run_sees_one_set(audited, tmp
     code = "await tool_0()\nawait tool_1()\neval('{}')"
     generations, numbers, done = set(), itertools.count(), False
 
+    questions = {}
+
     def start():
         number = next(numbers)
         return number, client.start("execute", code=code.format(number), tools=tools)
@@ -189,7 +191,7 @@ def test_200_swaps_under_load_lose_no_run_and_each_run_sees_one_set(audited, tmp
                     for message in client.seen
                     if message["method"] == "approval.request" and message["params"]["run"] == run
                 ]
-                assert asked == [f"tool_{generation % 2}"]
+                questions[outcome["id"]] = generation, asked
                 client.seen = [seen for seen in client.seen if seen["params"]["run"] != run]
                 generations.add(generation)
                 if not swapping.done():
@@ -204,3 +206,9 @@ def test_200_swaps_under_load_lose_no_run_and_each_run_sees_one_set(audited, tmp
     for record in runs:
         judges = {policy["name"] for policy in record["policies"]}
         assert {found["policy"] for found in record["findings"]} < judges
+        generation, asked = questions[record["id"]]
+        later = [call["policies"] for call in record["tool_calls"] if "policies" in call]
+        assert later or asked == [f"tool_{generation % 2}"]
+        for swapped in later:
+            first, last = (int(policy["name"].split("-")[1]) for policy in swapped[-2:])
+            assert first == last >= generation

@@ -23,7 +23,7 @@ def test_explain_shows_facts_and_each_verdict_with_its_time(codeward, tmp_path):
 
     whole = json.loads(codeward("policy", "explain", "-", "--json", input=WRITE).stdout)
     verdicts = {it["policy"]: it["verdict"] for it in whole["policies"] if it["seconds"] > 0}
-    assert verdicts == dict(imports="allow", environ="deny", reflection="allow", approval="allow")
+    assert verdicts == dict(imports="allow", environ="deny", reflection="allow")
 
 
 def test_explain_reports_code_that_does_not_parse(codeward):

@@ -166,7 +166,7 @@ def test_the_staleness_check_follows_content_and_not_place(tmp_path):
         command = [sys.executable, tmp_path / "scripts/build-policies", "--check"]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == bool(done.stderr)
-        return re.findall(r"approval|environ|imports|reflection", done.stderr)
+        return sorted(re.findall(r"\w+(?=[,;])", done.stderr))
 
     assert stale() == []
     edit(tmp_path / "policies/approval/src/lib.rs", "every run", "each run")
@@ -175,4 +175,4 @@ def test_the_staleness_check_follows_content_and_not_place(tmp_path):
     built.write_bytes(built.read_bytes().replace(b"environment", b"ENVIRONMENT"))
     assert stale() == ["approval", "environ"]
     edit(tmp_path / "wit/policy.wit", "fresh", "new")
-    assert len(stale()) == 4
+    assert stale() == sorted(path.stem for path in built.parent.glob("*.wasm"))

@@ -173,3 +173,19 @@ def test_replay_is_exact_for_origins_and_tries_a_new_budget(codeward, start, tmp
     budget = 'budget = { amount = "args.value", limit = 9, window = "1h" }'
     assert replay(rule('tool == "pay"', more=budget)) == (1, 0)
     assert replay(rule('tool == "echo" && !("tool:pay" in origin.value)')) == (0, 3)
+
+
+def test_twenty_rules_on_the_facts_of_ten_thousand_lines_are_within_limits(codeward, tmp_path):
+    rules = [rule(f'fact.reaches("time.f{n}")', on="fact", id=f"r{n}") for n in range(20)]
+    (tmp_path / "codeward.toml").write_text("".join(rules))
+    code = "import time\n" + "print(len(str(time.time())), end='')\n" * 9998 + "time.f19()"
+    done = codeward("check", "--json", "--config", tmp_path / "codeward.toml", input=code)
+    [finding] = json.loads(done.stdout)["findings"]
+    assert (finding["rule"], finding["line"]) == ("r19", 10_000)
+
+
+def test_the_runner_loads_no_rules_policy_until_it_has_rules(start):
+    client = start()
+    client.execute("1")
+    assert "rules" not in [policy["name"] for policy in client.lines("run")[0]["policies"]]
+    assert "rules" in [policy["name"] for policy in client.swap(rule("false"))["policies"]]

@@ -7,6 +7,8 @@ mod rule;
 mod scope;
 mod values;
 
+use std::collections::BTreeMap;
+
 use codeward_sdk::*;
 
 use rule::{Limit, On, Then};
@@ -71,30 +73,25 @@ impl Policy for Rules {
 
 impl Validator for Rules {
     fn validate(&self, program: &Program, report: &mut Report) {
-        let mut scope = Scope::new(program, None);
-        for rule in self.on(On::Fact).filter(|rule| rule.then == Then::Deny) {
-            for (span, holds) in scope.for_each_fact(&rule.when) {
-                report.add(match holds {
-                    Ok(()) => rule.declared().at(span, rule.message),
-                    Err(why) => rule.declared().at(span, rule.failure(&why)),
-                });
-                if report.is_full() {
-                    return;
-                }
-            }
-        }
+        self.search_facts(program, Then::Deny, |rule, span, holds| {
+            let message = holds.map_or_else(|why| rule.failure(&why), |()| rule.message.into());
+            report.add(rule.declared().at(span, message));
+            !report.is_full()
+        });
     }
 }
 
 impl Approver for Rules {
     fn approve_run(&self, program: &Program) -> Decision {
+        let mut of_facts = BTreeMap::new();
+        self.search_facts(program, Then::Ask, |rule, _, holds| {
+            let goes_on = holds.is_ok();
+            of_facts.insert(rule.id, holds.map(|()| true));
+            goes_on
+        });
         let mut scope = Scope::new(program, None);
-        let asks_on_facts = self.on(On::Fact).filter(|rule| rule.then == Then::Ask);
-        strictest(self.on(On::Run).chain(asks_on_facts), |rule| match rule.on {
-            On::Fact => {
-                let mut found = scope.for_each_fact(&rule.when);
-                found.try_fold(false, |_, (_, holds)| holds.map(|()| true))
-            }
+        strictest(self.on(On::Run).chain(self.on(On::Fact)), |rule| match rule.on {
+            On::Fact => of_facts.remove(rule.id).unwrap_or(Ok(false)),
             _ => scope.holds(&rule.when),
         })
     }
@@ -122,6 +119,18 @@ impl Approver for Rules {
 impl Rules {
     fn on(&self, on: On) -> impl Iterator<Item = &rule::Rule> {
         self.rules.iter().filter(move |rule| rule.on == on)
+    }
+
+    fn search_facts(
+        &self,
+        program: &Program,
+        then: Then,
+        mut found: impl FnMut(&rule::Rule, Span, Result<(), String>) -> bool,
+    ) {
+        let rules: Vec<_> = self.on(On::Fact).filter(|rule| rule.then == then).collect();
+        let conditions: Vec<_> = rules.iter().map(|rule| &rule.when).collect();
+        let found = |index: usize, span, holds| found(rules[index], span, holds);
+        Scope::new(program, None).search_facts(&conditions, found);
     }
 }
 

@@ -106,18 +106,25 @@ impl<'a> Scope<'a> {
         truth(self.evaluate(condition)?)
     }
 
-    /// The facts for which the condition holds, or fails.
-    pub fn for_each_fact(
+    /// Tries each condition on each fact. `found` gets the index of one that holds or fails, and
+    /// says whether to go on.
+    pub fn search_facts(
         &mut self,
-        condition: &Expression,
-    ) -> impl Iterator<Item = (Span, Result<(), String>)> {
-        let tree = self.prepare(condition);
-        self.program.facts().iter().filter_map(move |fact| {
+        conditions: &[&Expression],
+        mut found: impl FnMut(usize, Span, Result<(), String>) -> bool,
+    ) {
+        let trees: Vec<_> = conditions.iter().map(|condition| self.prepare(condition)).collect();
+        let facts = if trees.is_empty() { &[] } else { self.program.facts() };
+        for fact in facts {
             self.context.add_variable_as_val(Fact.name(), values::fact(fact));
-            let value = tree.as_ref().map_err(String::clone).and_then(|tree| self.resolve(tree));
-            let holds = value.and_then(truth).map(|holds| holds.then_some(()));
-            Some((fact.span, holds.transpose()?))
-        })
+            for (index, tree) in trees.iter().enumerate() {
+                let value = tree.as_ref().map_err(String::clone).and_then(|it| self.resolve(it));
+                let holds = value.and_then(truth);
+                if holds != Ok(false) && !found(index, fact.span, holds.map(drop)) {
+                    return;
+                }
+            }
+        }
     }
 
     pub fn key(&mut self, key: &Expression) -> Result<String, String> {

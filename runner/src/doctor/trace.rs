@@ -107,9 +107,7 @@ fn judge(thread: pid_t, call: u64, arguments: [u64; 6], error: i32) -> Option<Re
     let (at, writes) = match call {
         "open" => (Some(0), arguments[1] as i32 & libc::O_ACCMODE != 0),
         "openat" => (Some(1), arguments[2] as i32 & libc::O_ACCMODE != 0),
-        "stat" | "lstat" | "access" | "readlink" | "statfs" | "chdir" => {
-            (Some(0), false)
-        }
+        "stat" | "lstat" | "access" | "readlink" | "statfs" | "chdir" => (Some(0), false),
         "newfstatat" | "fstatat" | "statx" | "faccessat" | "faccessat2" | "readlinkat" => {
             (Some(1), false)
         }

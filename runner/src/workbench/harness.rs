@@ -15,7 +15,7 @@ use super::mutate::{Mutant, mutants};
 use super::rehearsal::Rehearsal;
 use crate::analysis::{History, Program, analyse};
 use crate::outcome::Status;
-use crate::policy::{Call, Component, Decision, Judge, Judgement, PolicySet};
+use crate::policy::{Call, Component, Decision, Judge, Judgement, PolicyInfo, PolicySet};
 use crate::reload::PolicySets;
 use crate::tools::Toolbox;
 
@@ -233,7 +233,13 @@ impl Harness {
             }
             _ => bail!("a case has no `settings` when it tests a configuration"),
         };
-        for policy in policies.policies() {
+        // The rules that come with codeward are not a configuration's to cover.
+        let is_own = |policy: &&PolicyInfo| {
+            matches!(self.target, Target::Policy(_))
+                || policy.component.is_some()
+                || policy.name == "rules"
+        };
+        for policy in policies.policies().filter(is_own) {
             let rules = policy.rules.iter().map(|rule| (policy.name.clone(), rule.id.clone()));
             self.declared.extend(rules);
         }
