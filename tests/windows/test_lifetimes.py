@@ -119,3 +119,33 @@ os.getcwd()"""
     assert client.process.returncode == 0
     assert not folder.parents[1].exists(), client.log()
     wait_until(lambda: not windows.processes())
+
+
+def test_a_virtual_environment_runs_code_and_its_launcher_hides_no_process(windows):
+    # Wine 8 lacks CopyFile2, and without it `shutil` copies by itself.
+    create = "import _winapi, venv; del _winapi.CopyFile2; venv.create('venv')"
+    assert windows.start("python", "-c", create).returncode == 0
+    client = windows.serve(VALIDATORS_OFF, r"--python=venv\Scripts\python.exe")
+    session = open_session(client)
+    code = "import os, sys; sys.prefix, os.getppid(), os.getpid()"
+    prefix, *pids = client.execute(code, session=session)["result"]
+    assert prefix == windows.path("venv") and set(pids) <= windows.processes()
+    outcome = client.execute("while True: pass", session=session, timeout_seconds=1)
+    assert outcome["status"] == "timeout"
+    wait_until(lambda: not set(pids) & windows.processes())
+
+
+def test_an_idle_session_ends_as_a_script_does(windows):
+    client = windows.serve(f"limits.session_idle_seconds = 3\n{VALIDATORS_OFF}")
+    code = f"import atexit, os; _ = atexit.register(os.mkdir, {windows.path('ended')!r})"
+    assert client.execute(code, session=open_session(client))["status"] == "ok"
+    wait_until((windows.folder / "ended").exists)
+
+
+def test_a_cancelled_run_keeps_what_it_printed(windows):
+    client = windows.serve()
+    run = client.start("execute", code="print('.', end='')\nwhile True: pass", stream=True)
+    assert client.receive()["params"]["text"] == "."
+    assert client.request("cancel", run=run) == {"cancelled": True}
+    outcome = client.wait(run)
+    assert (outcome["status"], outcome["stdout"]) == ("cancelled", ".")

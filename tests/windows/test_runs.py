@@ -4,7 +4,7 @@ import base64
 import json
 
 import pytest
-from serve_client import VALIDATORS_OFF
+from serve_client import VALIDATORS_OFF, wait_until
 
 ECHO = [{"name": "echo"}]
 
@@ -124,3 +124,11 @@ def test_endless_output_is_cut_and_timed_out(windows):
     outcome = windows.run("while True: print('x' * 1000)", config=config)
     assert (outcome["status"], outcome["stdout_truncated"]) == ("timeout", True)
     assert outcome["stdout"].startswith("xxx") and len(outcome["stdout"]) < 2000
+
+
+def test_a_changed_policy_applies_without_a_restart(windows):
+    client = windows.serve()
+    assert client.check("import random")["status"] == "ok"
+    with open(windows.folder / "codeward.toml", "a") as config:
+        config.write('policies.imports.settings.deny = ["random"]\r\n')
+    wait_until(lambda: client.check("import random")["status"] == "denied")
