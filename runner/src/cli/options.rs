@@ -14,7 +14,7 @@ pub struct Options {
     /// Use this profile of the configuration, in place of its top level
     #[arg(long, global = true, value_name = "NAME")]
     profile: Option<String>,
-    /// The interpreter [default: python3 on PATH]
+    /// The interpreter [default: $CODEWARD_PYTHON, or else python3 on PATH]
     #[arg(long, global = true, value_name = "PATH")]
     python: Option<PathBuf>,
     /// Set a variable in the code's environment

@@ -10,6 +10,7 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 
 use super::secrets::Secrets;
 use crate::config::{Config, Env};
+use crate::process_group::ProcessGroup;
 
 /// How much of the end of standard error a message quotes.
 const QUOTED_BYTES: usize = 2000;
@@ -28,9 +29,9 @@ pub struct Program {
 
 /// A running program. Dropping it kills its whole process group.
 pub struct Process {
+    /// Dropped first, while the child still holds the group's number.
+    group: ProcessGroup,
     child: Child,
-    #[cfg(unix)]
-    group: Option<rustix::process::Pid>,
 }
 
 /// A process's standard streams.
@@ -81,7 +82,7 @@ impl Program {
         command.envs(told);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         #[cfg(unix)]
-        crate::worker::descriptors::restore_limit(command.process_group(0));
+        crate::worker::descriptors::restore_limit(&mut command);
         #[cfg(target_os = "linux")]
         {
             use rustix::process::{Signal, set_parent_process_death_signal};
@@ -90,7 +91,8 @@ impl Program {
                 command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?));
             }
         }
-        let mut child = command.spawn().map_err(|error| match error.kind() {
+        let started = ProcessGroup::spawn(&mut command);
+        let (mut child, group) = started.map_err(|error| match error.kind() {
             std::io::ErrorKind::NotFound if self.path.is_file() => {
                 "cannot start the program: its #! line names no interpreter, or ends in CRLF".into()
             }
@@ -101,12 +103,7 @@ impl Program {
             stdout: child.stdout.take().expect("piped"),
             stderr: child.stderr.take().expect("piped"),
         };
-        let process = Process {
-            #[cfg(unix)]
-            group: child.id().and_then(|id| rustix::process::Pid::from_raw(id as i32)),
-            child,
-        };
-        Ok((process, pipes))
+        Ok((Process { child, group }, pipes))
     }
 
     /// Reads standard error to its end, and returns the last of it, without credentials.
@@ -139,17 +136,8 @@ impl Process {
     }
 
     pub fn kill(&mut self) {
-        #[cfg(unix)]
-        if let Some(group) = self.group.take() {
-            let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
-        }
+        self.group.kill();
         let _ = self.child.start_kill();
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.kill();
     }
 }
 
