@@ -9,12 +9,34 @@ use crate::json::Json;
 pub struct Content {
     /// What it is.
     pub kind: ContentKind,
-    /// The tool that answered or failed, or the file's path.
+    /// The tool that answered or failed, or the path of the file whose text it is.
     pub name: Option<String>,
     /// The arguments of that tool's call.
     pub arguments: Option<Json>,
     /// The text itself.
     pub body: Body,
+}
+
+impl Content {
+    /// The tool that it comes from; `None` if it is part of the outcome.
+    pub fn tool(&self) -> Option<&str> {
+        let is_for_code = matches!(self.kind, ContentKind::Answer | ContentKind::ToolError);
+        is_for_code.then(|| self.name.as_deref().unwrap_or_default())
+    }
+
+    /// What a finding calls it.
+    pub(super) fn place(&self) -> String {
+        let name = self.name.as_deref().unwrap_or_default();
+        match self.kind {
+            ContentKind::Answer => format!("the answer of `{name}`"),
+            ContentKind::ToolError => format!("the error of `{name}`"),
+            ContentKind::Stdout | ContentKind::Stderr => self.kind.as_str().into(),
+            ContentKind::Result => "the result".into(),
+            ContentKind::Error => "the error".into(),
+            ContentKind::FileName => "the name of a file".into(),
+            ContentKind::File => format!("the file {name:?}"),
+        }
+    }
 }
 
 /// What a [`Content`] is.
@@ -33,6 +55,8 @@ pub enum ContentKind {
     Result,
     /// A part of the error with which the code ended.
     Error,
+    /// The path of a file that the code wrote.
+    FileName,
     /// A text file that the code wrote.
     File,
 }
@@ -47,6 +71,7 @@ impl ContentKind {
             Self::Stderr => "stderr",
             Self::Result => "result",
             Self::Error => "error",
+            Self::FileName => "file-name",
             Self::File => "file",
         }
     }

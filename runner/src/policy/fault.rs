@@ -33,6 +33,23 @@ pub(super) enum Fault {
     Forgotten,
     #[error("could not be started: {0}")]
     Unavailable(String),
+    #[error("replaced JSON with text that is not JSON")]
+    NotJson,
+    #[error("cannot be shown a text of more than {} MiB", .0 >> 20)]
+    LongText(usize),
+}
+
+impl Fault {
+    /// The same fault without any words that the policy chose.
+    pub fn unquoted(&self) -> Self {
+        match self {
+            Self::Raised(_) => Self::Raised("an exception".into()),
+            Self::BadAnswer(_) => {
+                Self::BadAnswer("an undeclared rule, a bad span, or too much text".into())
+            }
+            other => other.clone(),
+        }
+    }
 }
 
 impl From<Unusable> for Fault {

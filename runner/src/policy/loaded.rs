@@ -132,7 +132,11 @@ impl Policy {
         let start = Instant::now();
         let allowance = Allowance::full(subject.size());
         let ask = |instance: &mut Instance, allowance| instance.ask(subject, allowance);
-        let (answer, printed) = self.in_full(self.take_fresh(), allowance, ask);
+        // A text and its replacement that cannot both fit a slot would only be filtered twice.
+        let (answer, printed) = match subject.size() > Lane::Pooled.memory_bytes() / 3 {
+            true => self.in_own_memory(allowance, ask),
+            false => self.in_full(self.take_fresh(), allowance, ask),
+        };
         Opinion::new(&self.info, subject, answer, printed, start.elapsed())
     }
 
@@ -143,24 +147,41 @@ impl Policy {
         allowance: Allowance,
         work: impl Fn(&mut Instance, Allowance) -> Result<T, Fault>,
     ) -> (Result<T, Fault>, String) {
-        let start = |lane| self.compiled.start(lane, &self.setup, Allowance::full(0));
-        let finish = |started: Result<Instance, (Fault, String)>| match started {
-            Ok(mut instance) => {
-                let done = (work(&mut instance, allowance), instance.printed());
-                if instance.is_small() {
-                    self.discard(instance);
-                }
-                done
-            }
-            Err((fault, printed)) => (Err(fault), printed),
-        };
-        match finish(fresh.map_or_else(|| start(Lane::Pooled), Ok)) {
-            (Err(Fault::Memory | Fault::Unavailable(_)), _) => {
-                let _admitted = ROOMY_DECISIONS.enter();
-                finish(start(Lane::Roomy))
-            }
+        let started = fresh.map_or_else(|| self.start(Lane::Pooled), Ok);
+        match self.finish(started, allowance, &work) {
+            (Err(Fault::Memory | Fault::Unavailable(_)), _) => self.in_own_memory(allowance, work),
             settled => settled,
         }
+    }
+
+    fn in_own_memory<T>(
+        &self,
+        allowance: Allowance,
+        work: impl Fn(&mut Instance, Allowance) -> Result<T, Fault>,
+    ) -> (Result<T, Fault>, String) {
+        let _admitted = ROOMY_DECISIONS.enter();
+        self.finish(self.start(Lane::Roomy), allowance, work)
+    }
+
+    fn start(&self, lane: Lane) -> Result<Instance, (Fault, String)> {
+        self.compiled.start(lane, &self.setup, Allowance::full(0))
+    }
+
+    fn finish<T>(
+        &self,
+        started: Result<Instance, (Fault, String)>,
+        allowance: Allowance,
+        work: impl Fn(&mut Instance, Allowance) -> Result<T, Fault>,
+    ) -> (Result<T, Fault>, String) {
+        let mut instance = match started {
+            Ok(instance) => instance,
+            Err((fault, printed)) => return (Err(fault), printed),
+        };
+        let done = (work(&mut instance, allowance), instance.printed());
+        if instance.is_small() {
+            self.discard(instance);
+        }
+        done
     }
 
     pub fn replenish(&self) {

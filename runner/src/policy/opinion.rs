@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::fault::Fault;
-use super::wasm::{Answer, Subject, types};
+use super::wasm::{Answer, Question, Subject, types};
 use super::{Decision, PolicyInfo, Spending};
 use crate::config::Mode;
 use crate::outcome::Finding;
@@ -31,8 +31,8 @@ pub struct Opinion {
     pub printed: String,
     /// How long it took.
     pub elapsed: Duration,
-    /// A filter's text in place of the one that it saw.
-    pub replacement: Option<String>,
+    /// A filter's text in place of the one that it saw, until it has been checked.
+    pub(super) replacement: Option<String>,
     /// The tools whose calls an approver decides, or whose answers a filter sees.
     pub watches: Vec<String>,
     /// Whether a filter sees the outcome.
@@ -46,11 +46,18 @@ impl Opinion {
         info: &PolicyInfo,
         subject: &Subject,
         answer: Result<Answer, Fault>,
-        printed: String,
+        mut printed: String,
         elapsed: Duration,
     ) -> Self {
         let checked = answer.and_then(|answer| check(info, &subject.program.source, answer));
-        let mut answer = checked.unwrap_or_else(|fault| blame(info, &fault, &printed));
+        let mut answer = checked.unwrap_or_else(|fault| match subject.question {
+            // A panic or an exception may quote the text. Only the filter's author is shown it.
+            Question::Content(_) => {
+                printed += &format!("policy `{}` {fault}\n", info.name);
+                blame(info, &fault.unquoted(), "")
+            }
+            _ => blame(info, &fault, &printed),
+        });
         if answer.findings.len() > MAX_FINDINGS {
             answer.findings.truncate(MAX_FINDINGS + 1);
             let first_left_out = &mut answer.findings[MAX_FINDINGS];

@@ -14,6 +14,8 @@ use crate::policy::{Decision, Spending};
 
 /// The most that a policy can hand to the host at once.
 pub const ANSWER_BYTES: usize = 4 << 20;
+/// Beyond that, a filter can hand back this many times the text that it was shown.
+const GROWTH: usize = 2;
 
 /// How much work and memory one call into a policy may take.
 #[derive(Clone, Copy, Debug)]
@@ -132,7 +134,8 @@ impl Instance {
                 let scope = filter.call_scope(store, program)?;
                 Answer { watches: scope.tools, sees_outcome: scope.outcome, ..Answer::default() }
             }
-            (Question::Content(_), Exports { filter: Some(filter), .. }) => {
+            (Question::Content(content), Exports { filter: Some(filter), .. }) => {
+                store.set_hostcall_fuel(ANSWER_BYTES + GROWTH * content.body.as_str().len());
                 filter.call_treat(store, program, Resource::new_borrow(0))?.into()
             }
             _ => return Err(Fault::BadAnswer("it does not export that interface".into())),

@@ -15,10 +15,8 @@ pub enum Question {
     /// May this call be made?
     Call(Call, Circumstances),
     /// What does this filter want to see of this run?
-    #[allow(dead_code)]
     Scope,
     /// May this text go on, or what instead?
-    #[allow(dead_code)]
     Content(Content),
 }
 
@@ -47,9 +45,13 @@ impl Subject {
 
     /// Where the call in question is made, if the code has just one such place.
     pub fn place_of_call(&self) -> Option<Range<u32>> {
-        let Question::Call(call, _) = &self.question else { return None };
+        let tool = match &self.question {
+            Question::Call(call, _) => &call.name,
+            Question::Content(content) => content.tool()?,
+            _ => return None,
+        };
         let could_be =
-            |fact: &&Fact| fact.kind == FactKind::Tool && [&call.name, "*"].contains(&&*fact.name);
+            |fact: &&Fact| fact.kind == FactKind::Tool && [tool, "*"].contains(&&*fact.name);
         let mut places = self.program.facts.iter().filter(could_be);
         let span = places.next()?.span;
         places.next().is_none().then_some(span.start..span.end)
