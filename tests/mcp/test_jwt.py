@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jwt
 import pytest
+from mcp.shared.auth import ProtectedResourceMetadata
 from mcp_client import tool_call
 from mcp_issuer import RESOURCE, Issuer, public_jwk
 from mcp_tools import WHOAMI, whoami
@@ -94,6 +95,8 @@ def test_a_client_is_told_where_to_get_a_token(replica, issuer):
             "bearer_methods_supported": ["header"],
             "scopes_supported": ["code:run"],
         }
+    official = ProtectedResourceMetadata.model_validate_json(server.get(METADATA)[1])
+    assert str(official.resource) == RESOURCE
     narrow = server.post(NOTE, issuer.token(scope="openid code:runner"))
     challenge = f'Bearer error="insufficient_scope", {where}'
     assert (narrow.status, narrow.headers["WWW-Authenticate"]) == (403, challenge)
