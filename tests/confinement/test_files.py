@@ -6,7 +6,7 @@ import os
 import sys
 
 import pytest
-from hosts import KINDS, WITHOUT_LANDLOCK
+from hosts import KINDS, WITHOUT_LANDLOCK, Host
 
 
 @pytest.fixture(params=[*KINDS[:3], WITHOUT_LANDLOCK[0]], ids=str)
@@ -93,6 +93,27 @@ def test_single_files_can_be_mounted(site):
     assert contents(outcome) == {"/b.txt": b"given"}
     sibling = client.execute(f"open({str(site.path / 'in/c')!r})")
     assert (sibling["status"] == "ok") == (site.host.tier == "process")
+
+
+PLAIN_SPAWN = Host("plain", "process", 'isolation = "process"', ("pidfd_open=ENOSYS",))
+
+
+@pytest.mark.parametrize("host", [*KINDS[:4], WITHOUT_LANDLOCK[0], PLAIN_SPAWN], ids=str)
+def test_the_paths_that_describe_teaches_are_the_same_in_every_tier(site_on, host):
+    site = site_on(host)
+    site.folder("a"), site.folder("b"), site.file("a/x", "1"), site.file("c", "2")
+    mounts = ["a:/data", "b:/deep/er:rw", "c:/tmp/in/c.txt"]
+    client = site.serve("", *[part for mount in mounts for part in ("--mount", mount)])
+    taught = client.request("describe")["instructions"]
+    assert all(f'"..{mount.split(":")[1]}"' in taught for mount in mounts)
+    code = """
+text = open("../data/x").read() + open("../tmp/in/c.txt").read()
+for path in ("../deep/er/shared", "../output/own"):
+    open(path, "w").write(text)"""
+    for _ in range(2):
+        assert contents(client.execute(code)) == {"own": b"12", "/deep/er/shared": b"12"}
+    client.close()
+    assert (site.path / "a/x").exists() and not list(site.path.glob("tmp/*/runs-*"))
 
 
 def test_a_mount_at_output_is_the_working_directory(site):

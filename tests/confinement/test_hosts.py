@@ -34,9 +34,9 @@ def test_doctor_proves_the_layers_of_each_tier(site_on, host):
 @pytest.mark.parametrize("call", ["unshare", "mount", "pivot_root"])
 def test_kernel_does_without_namespaces_and_says_why(site_on, call):
     site = site_on(Host("strict", "landlock", "", (f"{call}=EPERM",)))
-    data = site.folder("data")
+    site.folder("data")
     client = site.serve("", "--mount", "data:/input")
-    assert f'"{data}"' in client.request("describe")["instructions"]
+    assert client.execute("import os; os.listdir('../input')")["result"] == []
     assert client.execute("import os; os.listdir('/')")["error"]["type"] == "PermissionError"
     client.close()
     assert "Operation not permitted" in client.log()

@@ -74,6 +74,7 @@ print("last")"""
         ("import concurrent.futures as f; f.ProcessPoolExecutor().submit(int)", "ThreadPool"),
         ("import subprocess; subprocess.run(['true'])", "ThreadPoolExecutor"),
         ("import os; os.fork()", "no processes"),
+        ("import threading as t; t.stack_size(1 << 30); t.Thread().start()", "fewer threads"),
         ("open('/etc/new', 'w')", "its working directory"),
         ("import socket; socket.socket()", "calling a tool"),
     ],

@@ -51,7 +51,7 @@ def test_a_swapped_link_is_followed_and_checked_again(site):
         site.folder(version), site.file(f"{version}/a", version)
     point(site.path / "current", "v1")
     client = site.serve(f'audit.path = "{site.folder("logs")}/log"', "--mount", "current:/data:rw")
-    seen = site.seen("current", "/data")
+    seen = "../data"
     assert f'"{seen}"' in client.request("describe")["instructions"]
     assert read(client, f"{seen}/a") == "v1"
     point(site.path / "current", "v2")

@@ -1,5 +1,7 @@
 //! What a model needs to know to write code that runs here.
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -188,11 +190,15 @@ fn files(config: &Config, pool: &Pool) -> Vec<String> {
         ),
     };
     let mounted = mounts.all.iter().map(|mount| {
-        let (seen, kind) =
-            (mount.seen_at(private_root), if mount.is_folder { "folder" } else { "file" });
+        let seen =
+            mounts.relative_path(mount).map_or(mount.seen_at(private_root).into(), PathBuf::from);
+        let kind = if mount.is_folder { "folder" } else { "file" };
         let access = if mount.writable { "read and change" } else { "read" };
-        let known =
-            if private_root { String::new() } else { format!(" (known as {:?})", mount.path) };
+        let known = if seen.as_os_str() == &*mount.path {
+            String::new()
+        } else {
+            format!(" (known as {:?})", mount.path)
+        };
         format!("You may {access} the {kind} {seen:?}{known}.")
     });
     [working].into_iter().chain(mounted).collect()

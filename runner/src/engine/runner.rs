@@ -50,7 +50,10 @@ impl Runner {
         let runner = Self::assemble(config, Demand::Steady).await?;
         runner.policies().replenish();
         if let Some(cause) = &runner.confinement().namespaces_refused {
-            tracing::warn!(cause, "no user namespaces, so code reaches mounts by their host paths");
+            tracing::warn!(
+                cause,
+                "no user namespaces, so code reaches a mount such as /input as ../input"
+            );
         }
         let background = runner.0.background.token().clone();
         tokio::spawn(background.run_until_cancelled_owned(runner.upkeep()));

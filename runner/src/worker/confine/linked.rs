@@ -21,7 +21,8 @@ const MAX_DEPTH: usize = 32;
 pub fn find(libraries: &[PathBuf], shown: &[PathBuf], search: &OsStr) -> Vec<PathBuf> {
     let stamp =
         |path: &PathBuf| format!("{path:?} {:?}", path.metadata().and_then(|m| m.modified()).ok());
-    let key = short_digest(libraries.iter().map(stamp).chain([format!("{shown:?} {search:?}")]));
+    let setting = format!("{} {shown:?} {search:?}", env!("CARGO_PKG_VERSION"));
+    let key = short_digest(libraries.iter().map(stamp).chain([setting]));
     let kept_at = crate::folders::cache().map(|cache| cache.join(format!("linked/{key}.json")));
     let kept = kept_at.as_ref().ok().and_then(|path| std::fs::read(path).ok());
     if let Some(paths) = kept.and_then(|json| serde_json::from_slice(&json).ok()) {
@@ -57,8 +58,12 @@ impl Survey<'_> {
             }
             let inner = folder.join(&name);
             if kind.is_symlink() {
-                let Some(package) = mirrored_package(&entry.path(), &inner) else { continue };
-                self.add(package);
+                // A program or a library is no secret, and conda's PyTorch links to one in `bin`.
+                let program = || needs(&entry.path()).map(|_| entry.path());
+                let Some(part) = mirrored_package(&entry.path(), &inner).or_else(program) else {
+                    continue;
+                };
+                self.add(part);
             }
             if kind.is_dir() || (kind.is_symlink() && entry.path().is_dir()) {
                 if inner.iter().count() < MAX_DEPTH {

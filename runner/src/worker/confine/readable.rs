@@ -35,6 +35,11 @@ const SYSTEM: &[&str] = &[
     "/etc/apache2/mime.types",
     "/usr/local/etc/httpd/conf/mime.types",
     "/usr/local/etc/mime.types",
+    // PyTorch complains without these. Polars takes the machine to have no memory, and spills.
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/sys/devices/system/cpu/possible",
+    "/sys/devices/system/cpu/present",
     NULL,
     "/dev/zero",
     "/dev/random",

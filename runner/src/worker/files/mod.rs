@@ -9,6 +9,7 @@ pub mod landmark;
 #[cfg(target_os = "linux")]
 pub mod metadata;
 pub mod mounts;
+mod nearby;
 mod place;
 pub mod scratch;
 pub mod tracker;

@@ -24,7 +24,7 @@ pub struct ScratchRoot {
     lock: Mutex<File>,
 }
 
-/// One worker's `work` and `tmp`. Dropping it removes them, which blocks.
+/// One worker's `output` and `tmp`, named as in a private root. Dropping it removes them, which blocks.
 pub struct Scratch {
     pub path: PathBuf,
     _root: Arc<ScratchRoot>,
@@ -74,7 +74,7 @@ impl Drop for ScratchRoot {
 
 impl Scratch {
     pub fn work(&self) -> PathBuf {
-        self.path.join("work")
+        self.path.join("output")
     }
 
     pub fn tmp(&self) -> PathBuf {

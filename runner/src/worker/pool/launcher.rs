@@ -40,6 +40,9 @@ impl Spare {
             #[cfg(target_os = "linux")]
             Self::Waiting(newborn) => newborn.seal(mounts.clone()).await?,
         };
+        if let Some(scratch) = worker.as_ref().and_then(|worker| worker.scratch.as_ref()) {
+            mounts.link_beside(scratch)?;
+        }
         Ok(worker.filter(|worker| worker.process.replaced_library().is_none()))
     }
 

@@ -16,11 +16,13 @@ pub const PRIVATE: &[(&str, &str)] = &[
     ("USERPROFILE", ""),
 ];
 
-const CONSTANTS: [(&str, &str); 9] = [
+const CONSTANTS: [(&str, &str); 10] = [
     // `getpass.getuser()` would otherwise need the host's list of users.
     ("USER", "codeward"),
     // joblib then uses threads, and does not warn that it cannot have processes.
     ("JOBLIB_MULTIPROCESSING", "0"),
+    // The OpenMP of LLVM and Intel aborts when it may not pin its threads.
+    ("KMP_AFFINITY", "disabled"),
     ("MPLBACKEND", "Agg"),
     // Every arena and thread reserves address space, which is what the memory limit counts.
     ("MALLOC_ARENA_MAX", "1"),

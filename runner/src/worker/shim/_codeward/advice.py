@@ -43,6 +43,8 @@ _MAX_PACKAGES = 150
 
 def on_confinement(error: BaseException) -> str | None:
     """Why a system call failed, judged by the library that made it, or else by its error."""
+    if isinstance(error, RuntimeError) and error.args == ("can't start new thread",):
+        return "each thread's stack counts against limits.memory_bytes: use fewer threads"
     if not isinstance(error, OSError):
         return None
     for frame, _ in _steps(error):

@@ -201,7 +201,7 @@ class _Workers:
         for descriptor, place in zip(descriptors, (_CHANNEL, 1, 2, _RULESET)):  # noqa: B905
             os.dup2(descriptor, place, place < 3)
         if scratch:
-            os.chdir(scratch + b"/work")
+            os.chdir(scratch + b"/output")
             self._name_temporary_folder(os.fsdecode(scratch + b"/tmp"))
         steps.perform(self._steps[waits])
 
