@@ -107,7 +107,7 @@ class Content:
     def __init__(self, host: Any) -> None:
         self._host = host
         self.kind: str = host.kind()
-        """`answer` or `tool-error`; or `stdout`, `stderr`, `result`, `error` or `file`."""
+        """`answer`, `tool-error`, `stdout`, `stderr`, `result`, `error`, `file-name` or `file`."""
         self.name: str | None = host.name()
         """The tool that answered or failed, or the file's path."""
         self.is_json: bool = host.is_json()

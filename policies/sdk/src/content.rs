@@ -8,8 +8,8 @@ use crate::glue::types;
 
 /// A text on its way to the code, or to the caller.
 pub struct Content<'a> {
-    /// To the code: `answer` or `tool-error`. To the caller: `stdout`, `stderr`, `result`, `error`
-    /// or `file`.
+    /// To the code: `answer` or `tool-error`. To the caller: `stdout`, `stderr`, `result`, `error`,
+    /// `file-name` or `file`.
     pub kind: &'static str,
     host: &'a types::Content,
     text: OnceCell<&'static str>,

@@ -1,0 +1,105 @@
+//! Finds the matches of many patterns in one pass. Each pattern matches as if it were the only one,
+//! so a short match of one never leaves the rest of another's in sight.
+
+use serde::{Deserialize, Serialize};
+
+use crate::edit::{Edit, Kind};
+use crate::pattern::{Attempts, Pattern};
+
+/// Patterns take turns in this many groups, one for each bit of a byte.
+const GROUPS: usize = 8;
+/// How many bytes of text decide whether a group's patterns are tried at a place.
+const WINDOW: usize = 8;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'static"))]
+pub struct Patterns {
+    all: Vec<Pattern>,
+    /// For each byte: bit `8 * n + g` is set if a match of group `g` can have it at place `n`.
+    allowed: Vec<u64>,
+    /// The same bits, for the places that a match need not reach.
+    optional: u64,
+    /// No match is shorter.
+    shortest: usize,
+}
+
+impl Patterns {
+    pub fn add(&mut self, pattern: Pattern) {
+        let opening = pattern.opening(WINDOW);
+        self.allowed.resize(256, 0);
+        for place in 0..WINDOW {
+            let bit = 1 << (GROUPS * place + self.all.len() % GROUPS);
+            self.optional |= if place < opening.len() { 0 } else { bit };
+            for (byte, allowed) in self.allowed.iter_mut().enumerate() {
+                *allowed |= if opening.get(place).is_none_or(|it| it[byte]) { bit } else { 0 };
+            }
+        }
+        let others = if self.all.is_empty() { WINDOW } else { self.shortest };
+        self.shortest = opening.len().min(others);
+        self.all.push(pattern);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.all.iter().map(|pattern| pattern.stored.len()).sum()
+    }
+
+    /// What [`Self::find`] works in.
+    pub fn attempts(&self) -> Vec<Attempts> {
+        vec![Attempts::default(); self.all.len()]
+    }
+
+    /// Adds an edit for each match. Those of different patterns may overlap.
+    pub fn find(&self, text: &str, attempts: &mut [Attempts], edits: &mut Vec<Edit>) {
+        let Ok(allowed) = <&[u64; 256]>::try_from(&self.allowed[..]) else { return };
+        if text.len() < self.shortest {
+            return;
+        }
+        let mut has_tried = false;
+        let mut try_at = |start: usize, groups: u8| {
+            if !std::mem::replace(&mut has_tried, true) {
+                attempts.iter_mut().for_each(Attempts::reset);
+            }
+            self.try_at(text, start, groups, attempts, edits);
+        };
+        // The shift-and method: byte `n` of `alive` has the groups that fit the last `n + 1` bytes.
+        let step = |alive: u64, allowed: u64| (alive << GROUPS | 0xFF) & allowed;
+        let whole = |alive: u64| (alive >> (GROUPS * (WINDOW - 1))) as u8;
+        let mut alive = 0;
+        for (at, byte) in text.bytes().enumerate() {
+            alive = step(alive, allowed[usize::from(byte)]);
+            if whole(alive) != 0 {
+                try_at(at + 1 - WINDOW, whole(alive));
+            }
+        }
+        for at in text.len()..text.len() + WINDOW - self.shortest {
+            alive = step(alive, self.optional);
+            if whole(alive) != 0 {
+                try_at(at + 1 - WINDOW, whole(alive));
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn try_at(
+        &self,
+        text: &str,
+        start: usize,
+        mut groups: u8,
+        attempts: &mut [Attempts],
+        edits: &mut Vec<Edit>,
+    ) {
+        while groups != 0 {
+            for index in (groups.trailing_zeros() as usize..self.all.len()).step_by(GROUPS) {
+                let (pattern, attempts) = (&self.all[index], &mut attempts[index]);
+                if start >= attempts.done
+                    && let Some(end) = pattern.match_at(text.as_bytes(), start, attempts)
+                {
+                    attempts.done = end;
+                    let kind = if pattern.is_credential { Kind::Credential } else { Kind::Pattern };
+                    edits.push(Edit::hide(start + pattern.kept[0]..end - pattern.kept[1], kind));
+                }
+            }
+            groups &= groups - 1;
+        }
+    }
+}
