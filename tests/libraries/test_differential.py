@@ -16,7 +16,7 @@ TIERS = ["namespaces", "landlock"]
 
 
 def comparable(files):
-    """An office file is a zip, in which the entries' times and the properties say when it was made."""
+    """An office file is a zip, whose times and properties say when it was made."""
     for name in [name for name in files if name.endswith((".xlsx", ".docx"))]:
         with zipfile.ZipFile(io.BytesIO(files.pop(name))) as archive:
             entries = set(archive.namelist()) - {"docProps/core.xml"}
