@@ -18,6 +18,7 @@ use super::http::Exchange;
 use super::identity::Identity;
 use super::listing::{self, EXECUTE_CODE};
 use super::parked::ParkedRuns;
+use super::progress;
 use super::result::{self, Destination, Room};
 use super::run::{Call, Finished, NEW_SESSION, Run};
 use super::shelf::Shelf;
@@ -27,6 +28,7 @@ use crate::{RunError, Runner, offload};
 
 /// Nothing was run, and the same call may succeed later or on another replica.
 const TRY_AGAIN: ErrorCode = ErrorCode(-32000);
+const LINKS_SINCE: &str = "2025-06-18";
 
 const CANNOT_ASK: &str = "Approval was needed, but this client cannot ask a person (it offers no \
                           elicitation), so the answer was no.";
@@ -82,11 +84,13 @@ impl Handler {
         let mut asking = FuturesUnordered::new();
         let limits = self.runner.limits(run.identity.profile.as_deref());
         let mut unasked = None;
+        let mut progress = std::pin::pin!(progress::report(context));
         let ended = loop {
             tokio::select! {
                 ended = &mut run.task => break ended,
                 () = cancelled(context), if !run.cancel.is_cancelled() => run.cancel.cancel(),
                 Some(()) = asking.next() => {}
+                never = &mut progress => match never {},
                 Some(question) = run.questions.recv() => {
                     if !can_ask || self.unreachable.is_cancelled() {
                         unasked = Some(CANNOT_ASK);
@@ -109,6 +113,7 @@ impl Handler {
             room: if exchange.is_some() { Room::HTTP } else { Room::STDIO },
             text_chars: limits.text_chars,
             shelf: self.shelf.clone(),
+            has_links: context.protocol_version().is_some_and(|it| it.as_str() >= LINKS_SINCE),
             caller: run.identity.claimant(),
         };
         let bytes = outcome.bytes();
@@ -236,7 +241,8 @@ impl ServerHandler for Handler {
             EXECUTE_CODE => {}
             FIND_TOOLS => return self.find_tools(arguments, &context).await,
             other => {
-                let message = format!("no tool is named {other:?}; call tools from {EXECUTE_CODE}");
+                let message =
+                    format!("no tool is named {other:?}; only {EXECUTE_CODE} can call other tools");
                 return Err(ErrorData::invalid_params(message, None));
             }
         }

@@ -1,11 +1,13 @@
 //! The Model Context Protocol door: `execute_code` and `find_tools`, on stdio or HTTP.
 
 mod approval;
+mod batch;
 mod handler;
 pub mod http;
 mod identity;
 mod listing;
 mod parked;
+mod progress;
 mod result;
 mod run;
 mod shelf;

@@ -49,6 +49,8 @@ pub struct Destination {
     pub text_chars: usize,
     pub shelf: Shelf,
     pub caller: Claimant,
+    /// Whether the client's revision has `resource_link` blocks.
+    pub has_links: bool,
 }
 
 /// A file or the whole outcome, on its way into a reply.
@@ -91,7 +93,7 @@ pub fn of(mut outcome: Outcome, session: Option<String>, to: &Destination) -> Ca
     for Attachment { mut file, inside, parts } in attached {
         blocks.extend(inside);
         if is_kept {
-            let links = links(&file, &items[parts]);
+            let links = links(&file, &items[parts], to.has_links);
             blocks.extend(links.filter(|link| take(&mut link_room, Json::of(link).as_str().len())));
         } else if !parts.is_empty() {
             file.omitted = Some("the server has no room to keep it (runner_memory_bytes)".into());
@@ -206,6 +208,7 @@ struct Whole<'a> {
 fn links<'a>(
     file: &ReturnedFile,
     parts: &'a [Item],
+    has_links: bool,
 ) -> impl Iterator<Item = ContentBlock> + use<'a> {
     let name = short_name(file);
     parts.iter().enumerate().map(move |(index, Item { uri, media_type, data })| {
@@ -214,7 +217,11 @@ fn links<'a>(
         if parts.len() > 1 {
             link = link.with_description(format!("part {} of {}", index + 1, parts.len()));
         }
-        ContentBlock::resource_link(link)
+        if has_links {
+            return ContentBlock::resource_link(link);
+        }
+        let part = link.description.map_or(String::new(), |part| format!(", {part}"));
+        ContentBlock::text(format!("{name} ({} bytes{part}) is the resource {uri}", data.len()))
     })
 }
 

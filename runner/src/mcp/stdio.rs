@@ -1,13 +1,14 @@
 //! MCP on standard input and output, for one client.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use futures_util::future::BoxFuture;
 use rmcp::model::{
-    CallToolResult, ClientJsonRpcMessage, ClientRequest, ContentBlock, ErrorCode, GetExtensions,
-    ServerJsonRpcMessage, ServerResult,
+    CallToolResult, ClientJsonRpcMessage, ClientNotification, ClientRequest, ContentBlock,
+    ErrorCode, GetExtensions, ServerJsonRpcMessage, ServerResult,
 };
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::Transport;
@@ -18,10 +19,11 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::batch::{self, OpenBatches};
 use super::handler::Handler;
 use super::verbatim;
 use crate::capacity::{Budget, Claimant};
-use crate::rpc::message::{INVALID_REQUEST, Incoming, Lines};
+use crate::rpc::message::{INVALID_REQUEST, Incoming, Line, Lines, parse};
 use crate::rpc::outbox::{Outbox, line};
 use crate::rpc::stdio;
 use crate::{Json, Runner, offload};
@@ -39,6 +41,8 @@ pub async fn serve(runner: Runner, stop: impl Future<Output = ()>) -> Result<()>
         outbox: outbox.clone(),
         budget: runner.budget().clone(),
         decoding: None,
+        decoded: VecDeque::new(),
+        batches: None,
         handler: handler.clone(),
         calls: TaskTracker::new(),
         drained: drained.clone(),
@@ -76,7 +80,10 @@ struct Streams {
     outbox: Arc<Outbox>,
     budget: Budget,
     /// The line that is being decoded. The library may cancel a `receive` at any point.
-    decoding: Option<BoxFuture<'static, Option<ClientJsonRpcMessage>>>,
+    decoding: Option<BoxFuture<'static, Vec<ClientJsonRpcMessage>>>,
+    decoded: VecDeque<ClientJsonRpcMessage>,
+    /// Present if the client's revision has batches.
+    batches: Option<OpenBatches>,
     handler: Handler,
     calls: TaskTracker,
     drained: CancellationToken,
@@ -92,9 +99,37 @@ struct RawRequest<'a> {
     params: Option<Json>,
 }
 
-/// Nothing for a line that is no message, which is answered here if it can be.
-fn decode(outbox: &Outbox, line: Incoming) -> Option<ClientJsonRpcMessage> {
-    let (id, code, message) = match line {
+/// The line's messages. What cannot be read is answered here.
+fn decode_line(
+    outbox: &Outbox,
+    batches: Option<OpenBatches>,
+    text: Line,
+) -> Vec<ClientJsonRpcMessage> {
+    let answer = |line| outbox.send_line(line);
+    let (batches, members) = match batches.and_then(|it| Some((it, batch::split(text.content())?)))
+    {
+        Some((batches, Ok(members))) => (batches, members),
+        Some((_, Err(message))) => {
+            decode(Incoming::Invalid { id: None, code: INVALID_REQUEST, message }, answer);
+            return Vec::new();
+        }
+        None => return Vec::from_iter(decode(text.parse(), answer)),
+    };
+    let mut refusals = Vec::new();
+    let decoded =
+        members.into_iter().filter_map(|it| decode(parse(it), |line| refusals.push(line)));
+    let messages: Vec<_> = decoded.collect();
+    let awaited = messages.iter().filter_map(|message| match message {
+        ClientJsonRpcMessage::Request(request) => Some(request.id.clone()),
+        _ => None,
+    });
+    batches.open(awaited.collect(), refusals).into_iter().for_each(answer);
+    messages
+}
+
+/// Nothing for what is no message, which is refused by `answer` if it can be.
+fn decode(incoming: Incoming, answer: impl FnOnce(Vec<u8>)) -> Option<ClientJsonRpcMessage> {
+    let (id, code, message) = match incoming {
         Incoming::Request { id, method, params } => {
             match Json::of(&RawRequest { jsonrpc: "2.0", id: &id, method, params }).to() {
                 Ok(message) => return Some(message),
@@ -111,7 +146,7 @@ fn decode(outbox: &Outbox, line: Incoming) -> Option<ClientJsonRpcMessage> {
         Incoming::Invalid { id, code, message } => (id, code, message),
     };
     let error = ErrorData::new(ErrorCode(code), message, None);
-    outbox.send(&ServerJsonRpcMessage::error(error, id.and_then(|id| id.to().ok())));
+    answer(line(&ServerJsonRpcMessage::error(error, id.and_then(|id| id.to().ok()))));
     None
 }
 
@@ -120,15 +155,16 @@ impl Streams {
         loop {
             self.outbox.not_flooded().await;
             if let Some(decoding) = &mut self.decoding {
-                let message = decoding.await;
+                self.decoded = decoding.await.into();
                 self.decoding = None;
-                if message.is_some() {
-                    return message;
-                }
+            }
+            if let Some(message) = self.decoded.pop_front() {
+                return Some(message);
             }
             if let Some(line) = self.lines.next() {
                 let (size, outbox) = (line.size(), self.outbox.clone());
-                let decoding = offload::if_large(size, move || decode(&outbox, line.parse()));
+                let batches = self.batches.clone();
+                let decoding = offload::if_large(size, move || decode_line(&outbox, batches, line));
                 self.decoding = Some(Box::pin(decoding));
                 continue;
             }
@@ -150,9 +186,27 @@ impl Transport<RoleServer> for Streams {
     ) -> impl Future<Output = Result<(), Infallible>> + Send + 'static {
         let (outbox, hold) = (self.outbox.clone(), self.budget.hold(&Claimant::default()));
         let bytes = content_bytes(&message);
+        let answered = match &message {
+            ServerJsonRpcMessage::Response(response) => {
+                if let ServerResult::InitializeResult(agreed) = &response.result {
+                    let has_batches = agreed.protocol_version == batch::REVISION;
+                    self.batches = has_batches.then(OpenBatches::default);
+                }
+                Some(&response.id)
+            }
+            ServerJsonRpcMessage::Error(error) => error.id.as_ref(),
+            _ => None,
+        };
+        let batched = self.batches.clone().and_then(|batches| Some((batches, answered?.clone())));
         let send = move || {
             let packed = line(&message);
-            outbox.send_line(hold.insist(verbatim::unpack(&packed).unwrap_or(packed)));
+            let mut due = Some(verbatim::unpack(&packed).unwrap_or(packed));
+            if let Some((batches, id)) = batched {
+                due = batches.settle(&id, due);
+            }
+            if let Some(line) = due {
+                outbox.send_line(hold.insist(line));
+            }
             Ok(())
         };
         offload::if_large(bytes, send)
@@ -169,6 +223,15 @@ impl Transport<RoleServer> for Streams {
             && matches!(request.request, ClientRequest::CallToolRequest(_))
         {
             request.request.extensions_mut().insert(self.calls.token());
+        }
+        // The library never answers a request that was cancelled.
+        if let ClientJsonRpcMessage::Notification(sent) = &message
+            && let ClientNotification::CancelledNotification(cancelled) = &sent.notification
+            && let Some((batches, id)) =
+                self.batches.as_ref().zip(cancelled.params.request_id.as_ref())
+            && let Some(line) = batches.settle(id, None)
+        {
+            self.outbox.send_line(line);
         }
         Some(message)
     }

@@ -92,7 +92,8 @@ impl Line {
         self.limit.map_or_else(|| parse(self.content()), |limit| too_long(self.content(), limit))
     }
 
-    fn content(&self) -> &[u8] {
+    /// The line without its ending, or a part of it if it is too long.
+    pub fn content(&self) -> &[u8] {
         self.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.bytes).trim_ascii()
     }
 }
@@ -176,7 +177,8 @@ fn too_long(start: &[u8], limit: usize) -> Incoming {
         .refuse(INVALID_REQUEST, format!("too large: a line may have {limit} bytes"))
 }
 
-fn parse(line: &[u8]) -> Incoming {
+/// The meaning of one message.
+pub fn parse(line: &[u8]) -> Incoming {
     let (members, read) = Members::read(line);
     if let Err(error) = read {
         return match serde_json::from_slice::<&RawValue>(line) {

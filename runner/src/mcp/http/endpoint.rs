@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{StreamExt, future, stream};
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
@@ -14,28 +14,35 @@ use hyper::{Request, Response, StatusCode};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::exchange::{Address, Exchange, Switchboard};
-use super::reply::{Reply, plain};
+use super::reply::Reply;
 use super::site::only;
 use crate::capacity::Hold;
 use crate::mcp::handler::Handler;
 use crate::mcp::identity::Identity;
-use crate::mcp::verbatim;
+use crate::mcp::{batch, verbatim};
 use crate::offload;
 use crate::random::sure_id;
+use crate::rpc::message::INVALID_REQUEST;
 
 /// An older client repeats this header from the answer to its `initialize`. All that a replica
 /// needs to know of that client is in the value: the prefix, if it offers elicitation.
 const CLIENT_HEADER: &str = "mcp-session-id";
 const ELICITS: &str = "elicits-";
+const REVISION: HeaderName = HeaderName::from_static("mcp-protocol-version");
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 /// Keeps proxies from closing a stream while a person decides.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
+type Answer = Response<Vec<u8>>;
+/// Takes messages that go out before the answer.
+type Ahead = mpsc::UnboundedSender<Bytes>;
+
+#[derive(Clone)]
 pub struct Endpoint {
     service: StreamableHttpService<Handler, NeverSessionManager>,
     switchboard: Switchboard,
@@ -74,13 +81,62 @@ impl Endpoint {
     }
 
     /// `hold` covers the body, and then the response until it has been read.
-    pub async fn post(
+    pub async fn post(&self, identity: Identity, parts: Parts, body: Bytes, hold: Hold) -> Reply {
+        let (endpoint, (sender, mut ahead)) = (self.clone(), mpsc::unbounded_channel());
+        let mut answering = Box::pin(async move {
+            let response = endpoint.answer_all(identity, parts, body, &sender).await;
+            response.map(|body| Bytes::from_owner(hold.insist(body)))
+        });
+        tokio::select! {
+            response = &mut answering => response.map(|body| Full::new(body).boxed_unsync()),
+            Some(first) = ahead.recv() => event_stream(first, ahead, answering),
+        }
+    }
+
+    async fn answer_all(
+        &self,
+        identity: Identity,
+        parts: Parts,
+        body: Bytes,
+        ahead: &Ahead,
+    ) -> Answer {
+        if !body.trim_ascii_start().starts_with(b"[") {
+            return self.answer_one(identity, parts, body, ahead).await;
+        }
+        // The header came with the revision after the one that has batches.
+        if parts.headers.get(REVISION).is_some_and(|named| named != batch::REVISION.as_str()) {
+            return as_json(StatusCode::BAD_REQUEST, invalid("this revision has no batches"));
+        }
+        let size = body.len();
+        let split = move || {
+            let members = batch::split(&body).unwrap_or_else(|| Err("the body is not JSON".into()));
+            members.map(|members| Vec::from_iter(members.iter().map(|it| body.slice_ref(it))))
+        };
+        let members = match offload::if_large(size, split).await {
+            Ok(members) => members,
+            Err(why) => return as_json(StatusCode::BAD_REQUEST, invalid(&why)),
+        };
+        let one = |member| self.answer_one(identity.clone(), parts.clone(), member, ahead);
+        let answers = future::join_all(members.into_iter().map(one)).await;
+        let answers = answers.into_iter().map(Response::into_body).filter(|body| !body.is_empty());
+        // The library refuses what it cannot read in plain text.
+        let in_json = |body: Vec<u8>| match body.starts_with(b"{") {
+            true => body,
+            false => invalid(&String::from_utf8_lossy(&body)),
+        };
+        match batch::join(&answers.map(in_json).collect::<Vec<_>>()) {
+            Some(joined) => as_json(StatusCode::OK, joined),
+            None => accepted(),
+        }
+    }
+
+    async fn answer_one(
         &self,
         identity: Identity,
         mut parts: Parts,
         body: Bytes,
-        hold: Hold,
-    ) -> Reply {
+        ahead: &Ahead,
+    ) -> Answer {
         let caller = identity.claimant();
         let routed = body.clone();
         let route = move || serde_json::from_slice(&routed).unwrap_or_default();
@@ -95,7 +151,7 @@ impl Endpoint {
                 let question = Address::Question { caller, id: message.id.to_string() };
                 // Even a late answer is accepted: some clients take a refusal for a lost server.
                 self.switchboard.deliver(&question, message.result);
-                return plain(StatusCode::ACCEPTED, "");
+                return accepted();
             }
             Some("notifications/cancelled") => {
                 let cancelled = request(&message.params.request_id);
@@ -105,9 +161,9 @@ impl Endpoint {
         }
 
         let cancellation = request(&message.id).map(|address| self.switchboard.listen(address));
-        let (sender, mut ahead) = mpsc::unbounded_channel();
         let exchange = Arc::new(Exchange {
-            ahead: client.is_some_and(|id| id.starts_with(ELICITS)).then_some(sender),
+            ahead: ahead.clone(),
+            elicits: client.is_some_and(|id| id.starts_with(ELICITS)),
             identity,
             traceparent: only(&parts.headers, TRACEPARENT).map(str::to_owned),
             switchboard: self.switchboard.clone(),
@@ -116,38 +172,45 @@ impl Endpoint {
         });
         parts.extensions.insert(exchange.clone());
         let request = Request::from_parts(parts, Full::new(body));
-        let mut answering = {
-            let service = self.service.clone();
-            // The library parses the request, and encodes the response, as it is polled.
-            let handling = offload::each_poll(async move {
-                let (parts, body) = service.handle(request).await.into_parts();
-                let Ok(body) = body.collect().await;
-                let body = body.to_bytes();
-                let body = verbatim::unpack(&body).unwrap_or_else(|| body.into());
-                Response::from_parts(parts, Bytes::from_owner(hold.insist(body)))
-            });
-            answer(handling, exchange, cancellation).boxed()
-        };
-        let mut response = tokio::select! {
-            response = &mut answering => response,
-            Some(first) = ahead.recv() => return event_stream(first, ahead, answering),
-        };
+        let service = self.service.clone();
+        // The library parses the request, and encodes the response, as it is polled.
+        let handling = offload::each_poll(async move {
+            let (parts, body) = service.handle(request).await.into_parts();
+            let Ok(body) = body.collect().await;
+            let body = body.to_bytes();
+            Response::from_parts(parts, verbatim::unpack(&body).unwrap_or_else(|| body.into()))
+        });
+        let mut response = answer(handling, exchange, cancellation).await;
         if message.method.as_deref() == Some("initialize") {
             let elicits =
                 message.params.capabilities.elicitation.is_some_and(|e| e.supports_form());
             let id = format!("{}{}", if elicits { ELICITS } else { "" }, sure_id());
             response.headers_mut().insert(CLIENT_HEADER, id.try_into().expect("ASCII"));
         }
-        response.map(|body| Full::new(body).boxed_unsync())
+        response
     }
+}
+
+fn accepted() -> Answer {
+    Response::builder().status(StatusCode::ACCEPTED).body(Vec::new()).expect("no headers")
+}
+
+fn as_json(status: StatusCode, body: Vec<u8>) -> Answer {
+    let response = Response::builder().status(status).header(CONTENT_TYPE, "application/json");
+    response.body(body).expect("fixed headers")
+}
+
+fn invalid(message: &str) -> Vec<u8> {
+    let error = json!({"code": INVALID_REQUEST, "message": message});
+    json!({"jsonrpc": "2.0", "id": null, "error": error}).to_string().into()
 }
 
 /// Dropping the future, as happens when the client disconnects, cancels the run.
 async fn answer(
-    handling: impl Future<Output = Response<Bytes>>,
+    handling: impl Future<Output = Answer>,
     exchange: Arc<Exchange>,
     cancellation: Option<impl Future<Output = Option<Value>>>,
-) -> Response<Bytes> {
+) -> Answer {
     let cancelling = async {
         if let Some(cancellation) = cancellation
             && cancellation.await.is_some()
@@ -167,7 +230,7 @@ async fn answer(
     Response::from_parts(parts, body)
 }
 
-/// Sends the questions as they come, and then the response.
+/// Sends questions and progress as they come, and then the response.
 fn event_stream(
     first: Bytes,
     ahead: mpsc::UnboundedReceiver<Bytes>,

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use rmcp::RoleServer;
-use rmcp::model::ElicitRequest;
+use rmcp::model::{ElicitRequest, ProgressNotification};
 use rmcp::service::RequestContext;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
@@ -62,8 +62,10 @@ impl Switchboard {
 /// What the handler knows of the POST that brought its request.
 pub struct Exchange {
     pub(super) identity: Identity,
-    /// Takes messages that go out ahead of the response, if the client can be asked that way.
-    pub(super) ahead: Option<mpsc::UnboundedSender<Bytes>>,
+    /// Takes messages that go out ahead of the response.
+    pub(super) ahead: mpsc::UnboundedSender<Bytes>,
+    /// Whether the client can be asked that way.
+    pub(super) elicits: bool,
     pub(super) traceparent: Option<String>,
     pub(super) switchboard: Switchboard,
     pub(super) cancel: CancellationToken,
@@ -87,7 +89,7 @@ impl Exchange {
     }
 
     pub fn can_ask(&self) -> bool {
-        self.ahead.is_some()
+        self.elicits
     }
 
     pub async fn cancelled(&self) {
@@ -99,14 +101,22 @@ impl Exchange {
         self.turned_away.store(true, Ordering::Relaxed);
     }
 
+    pub fn notify(&self, notification: &ProgressNotification) {
+        self.send_ahead(json!(notification));
+    }
+
+    fn send_ahead(&self, mut message: Value) -> Option<()> {
+        message["jsonrpc"] = "2.0".into();
+        self.ahead.send(message.to_string().into()).ok()
+    }
+
     pub async fn elicit(&self, request: ElicitRequest) -> Option<Value> {
         let id = json!(sure_id());
         let address = Address::Question { caller: self.identity.claimant(), id: id.to_string() };
         let answer = self.switchboard.listen(address);
         let mut message = json!(request);
-        message["jsonrpc"] = "2.0".into();
         message["id"] = id;
-        self.ahead.as_ref()?.send(message.to_string().into()).ok()?;
+        self.send_ahead(message)?;
         answer.await
     }
 }
