@@ -5,6 +5,7 @@ import base64
 import datetime
 import threading
 import time
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -202,6 +203,33 @@ def test_the_model_is_told_of_a_mistake_in_its_arguments(make):
 
     [result] = converse(make(tools=book), "await book(start='May')").results
     assert "start: Input should be a valid date" in result.result
+
+
+def test_values_keep_their_types_both_ways(make):
+    def weigh(data: bytes, on: datetime.date) -> tuple[Decimal, bytes, datetime.date]:
+        return Decimal(len(data)) / 2, data, on
+
+    code = "print(await weigh(data=b'\\xff', on='2025-01-02'))"
+    [result] = converse(make(tools=weigh), code).results
+    assert "[Decimal('0.5'), b'\\xff', datetime.date(2025, 1, 2)]" in result.result
+
+
+def test_a_tool_whose_answer_cannot_cross_is_refused_at_once(make):
+    def connect() -> threading.Thread: ...
+
+    with pytest.raises(TypeError, match="the answer of connect cannot cross"):
+        make(tools=connect)
+
+
+def test_nobody_is_asked_about_a_call_that_the_framework_would_refuse(make):
+    @tool(approval_mode="always_require")
+    def book(start: datetime.date) -> None: ...
+
+    asked, policies = [], {"approval": {"mode": "off"}}
+    surface = make(tools=book, policies=policies, approve=lambda ask: asked.append(ask.arguments))
+    for start in ("May", "2025-01-02"):
+        converse(surface, f"await book(start={start!r})", approve=lambda _: True)
+    assert asked == [{"start": "2025-01-02"}]
 
 
 def test_a_sync_tool_keeps_its_instance_and_its_limit_on_invocations(make):

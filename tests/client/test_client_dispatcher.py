@@ -182,5 +182,5 @@ def test_the_package_has_no_import_cycle():
                     yield file.parents[node.level - 1] / f"{name}.py"
 
     graph = {file: set(imported(file)) for file in root.rglob("*.py")}
-    assert graph[root / "_dispatcher.py"] == {root / "_protocol.py"}
+    assert graph[root / "_dispatcher.py"] == {root / "_protocol.py", root / "_values.py"}
     graphlib.TopologicalSorter(graph).prepare()

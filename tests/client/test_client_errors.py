@@ -104,10 +104,10 @@ def test_an_exception_that_cannot_be_printed_still_fails_its_call(runner):
 @pytest.mark.parametrize(
     ("function", "arguments", "told"),
     [
-        (taking(datetime.date), "value='May'", "value: 'May' is not a valid date"),
-        (taking(list[uuid.UUID] | None), "value=['x']", "value: 'x' is not a valid uuid"),
-        (taking(dict[int, str]), "value={'k': 'v'}", "value: 'k' is not an integer"),
-        (taking(set), "value=[[1]]", "value: [[1]] is not a list of values that a set can hold"),
+        (taking(datetime.date), "value='May'", "value: Input should be a valid date"),
+        (taking(list[uuid.UUID] | None), "value=['x']", "value: 0: Input should be a valid UUID"),
+        (taking(dict[int, str]), "value={'k': 'v'}", "k: [key]: Input should be a valid integer"),
+        (taking(set), "value=[[1]]", "value: 0: Set items should be hashable"),
         (taking(Stay), "value={'nights': 9}", "book at most 3 nights"),
         (
             taking(pydantic.create_model("Trip", start=(datetime.date, ...))),

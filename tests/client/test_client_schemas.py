@@ -91,7 +91,8 @@ def test_a_declaration_comes_from_the_function():
         """Find rows."""
 
     declared = Tool(search)
-    assert declared.description == "Find rows.\n\nReturns: list[{'name': str, 'tags': list[str]}]"
+    assert declared.description == "Find rows."
+    assert declared.output_schema["$defs"]["Row"]["required"] == ["name"]
     assert declared.input_schema == {
         "type": "object",
         "properties": {
@@ -120,7 +121,7 @@ def test_a_decorated_method_binds_and_keeps_its_need_for_approval():
 def test_a_model_without_a_schema_does_not_stop_a_declaration():
     def anything() -> pydantic.BaseModel: ...
 
-    assert Tool(anything).description == "Returns: dict"
+    assert Tool(anything).output_schema["$defs"] == {"BaseModel": {}}
 
 
 def test_a_lambda_needs_a_name():

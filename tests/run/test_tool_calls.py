@@ -37,7 +37,9 @@ def test_json_values_cross_exactly(serve):
     ("value", "expected"),
     [
         ("(1, {2: pathlib.Path('a')})", [1, {"2": "a"}]),
-        ("{1}", "TypeError"),
+        ("{2, 1}", [1, 2]),
+        ("[float('nan')]", [None]),
+        ("[1e999]", "ValueError"),
         ("b'x'", "TypeError"),
         ("float('nan')", "ValueError"),
         ("'\\ud800'", "ValueError"),
@@ -163,8 +165,8 @@ def test_a_run_that_ends_withdraws_its_open_requests(serve):
 def test_describe_gives_typed_signatures_and_the_rules(serve):
     described = serve().request("describe", tools=[TYPED, {"name": "a-b"}])
     stubs = described["description"].split("```python\n")[1].removesuffix("```")
-    assert "async def echo(*, value: list[RowDict]) -> Any:" in stubs
-    assert '"n": int' in stubs and 'Literal["a-b"]' in stubs
+    assert "async def echo(*, value: list[Row]) -> Any:" in stubs
+    assert "    n: int\n" in stubs and 'Literal["a-b"]' in stubs
     compile(stubs, "stubs", "exec")
     assert described["protocol"] == 1 and "os.environ" in described["instructions"]
 

@@ -15,8 +15,8 @@ from ._host import Approve, Host, OnOutput
 from ._options import Options, StrPath, launch
 from ._outcome import Outcome
 from ._process import log
-from ._protocol import encode
 from ._tools import Toolbox, Tools
+from ._values import encode
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

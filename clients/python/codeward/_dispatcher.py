@@ -7,10 +7,12 @@ One thread at a time may call `feed` and `end`; any thread may call the rest.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import _protocol
 from ._protocol import Message
+from ._values import encode
 
 _WITHDRAWN = "the call was withdrawn"
 
@@ -44,11 +46,11 @@ class Ask:
         self.work: Any = None
         """For the connection: what to stop if it is withdrawn."""
 
-    def answer(self, value: object) -> bytes:
+    def answer(self, value: object, write: Callable[[Any], str] = encode) -> bytes:
         """The line that answers it. Raises, and stays open, if JSON cannot hold the value."""
         if self.withdrawn:
             return self.fail(_WITHDRAWN)
-        line = _protocol.answer(self.id, value)
+        line = _protocol.answer(self.id, write(value))
         self.exchange.asks.pop(self.id, None)
         return line
 

@@ -12,8 +12,8 @@ from ._dispatcher import Ask
 from ._errors import ToolError
 from ._outcome import ApprovalRequest, approval_request
 from ._process import log
-from ._protocol import why_not_json
 from ._tools import Toolbox
+from ._values import why_not_json
 
 if TYPE_CHECKING:
     import asyncio
@@ -47,7 +47,7 @@ class Host:
     def is_async(self, ask: Ask) -> bool:
         """Whether the callback for this request of the runner is a coroutine function."""
         if ask.method != "tool.call":
-            return inspect.iscoroutinefunction(self.approve)
+            return ask.method == "approval.request" and inspect.iscoroutinefunction(self.approve)
         tool = self.toolbox.by_name.get(ask.params["name"])
         return tool is not None and tool._is_async
 
@@ -82,6 +82,8 @@ class Host:
     def _call(self, ask: Ask) -> Any:
         if ask.method == "tool.call":
             return self.toolbox.by_name[ask.params["name"]]._invoke(ask.params["arguments"])
+        if ask.method == "tool.check":
+            return self.toolbox.by_name[ask.params["name"]]._check(ask.params["arguments"])
         if ask.method == "approval.request":
             return self.approve is not None and self.approve(approval_request(ask.params))
         raise ToolError(f"this client does not know the method {ask.method}")
@@ -90,12 +92,14 @@ class Host:
         if ask.method == "approval.request":
             # Only True is a yes: the text "no", as `input` returns it, is truthy.
             return ask.answer({"approved": value is True})
+        if ask.method == "tool.check":
+            return ask.answer(None)
         try:
-            return ask.answer(value)
+            return ask.answer(value, self.toolbox.by_name[ask.params["name"]]._answer.write)
         except BaseException as error:  # Encoding runs the application's serialisers.
             log.warning("the tool %r gave no JSON", ask.params.get("name"), exc_info=error)
             why = why_not_json(error) or self._told(error)
-            return ask.fail(f"the tool's answer is not JSON: {why}")
+            return ask.fail(f"the tool ran, but its answer is not JSON: {why}")
 
     def _failed(self, ask: Ask, error: BaseException) -> bytes:
         if ask.withdrawn and not isinstance(error, Exception):  # It was cancelled, as asked.

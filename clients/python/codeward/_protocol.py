@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import decimal
 import json
-import sys
 from typing import Any
 
 from . import _errors
+from ._values import encode
 
 Message = dict[str, Any]
 
@@ -24,41 +23,7 @@ _ERRORS: dict[int, type[_errors.CodewardError]] = {
 _TOOL_FAILED = -32000
 # Python's own default. Converting an integer takes time that grows with the square of its digits.
 _INTEGER_DIGITS = 4300
-
-
-class _UnknownType(TypeError):
-    """Its text names only a type, so the code may read it."""
-
-
-def _record_as_object(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(type(value), "model_dump"):  # pydantic
-        return value.model_dump(mode="json")
-    raise _UnknownType(f"JSON cannot hold a value of type {type(value).__name__}")
-
-
-# A cycle ends in RecursionError, which is caught; looking for one would slow every large payload.
-encode = json.JSONEncoder(
-    separators=(",", ":"), allow_nan=False, check_circular=False, default=_record_as_object
-).encode
 _parse = json.JSONDecoder().raw_decode
-
-
-def why_not_json(error: BaseException) -> str | None:
-    """Why `encode` failed, in words that quote no value. None if a serialiser raised the error."""
-    if isinstance(error, _UnknownType):
-        return str(error)
-    if isinstance(error, RecursionError):
-        return "it holds itself, or is nested too deeply"
-    text = str(error) if type(error) in (ValueError, TypeError) else ""
-    if "int_max_str_digits" in text:
-        return f"it holds an integer of more than {sys.get_int_max_str_digits()} digits"
-    if text.startswith("Out of range float"):
-        return "it holds NaN or an infinity"
-    if text.startswith("keys must be"):
-        return "it holds a key that is not a string or a number"
-    return None
 
 
 def _integer_or_text(digits: str) -> int | str:
@@ -89,9 +54,9 @@ def cancellation(run: int) -> bytes:
     return b'{"jsonrpc":"2.0","method":"cancel","params":{"run":%d}}\n' % run
 
 
-def answer(identifier: int, value: Any) -> bytes:
-    """The answer to a request of the runner. Raises if JSON cannot hold the value."""
-    return f'{{"jsonrpc":"2.0","id":{identifier},"result":{encode(value)}}}\n'.encode()
+def answer(identifier: int, result: str) -> bytes:
+    """The answer to a request of the runner, whose result is JSON text."""
+    return f'{{"jsonrpc":"2.0","id":{identifier},"result":{result}}}\n'.encode()
 
 
 def failure(identifier: int, text: str) -> bytes:

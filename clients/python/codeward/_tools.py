@@ -5,20 +5,22 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, overload
 
-from . import _schema
 from ._errors import BadArgument, InvalidRequest
-from ._protocol import encode
+from ._values import encode
+
+if TYPE_CHECKING:
+    from ._schema import Answer, Arguments
 
 
 class Tool:
     """A function that code may call, with what the model and the policies are told about it.
 
-    The name, description and schema default to the function's name, docstring and annotations.
+    The name, description and schemas default to the function's name, docstring and annotations.
     A call that takes longer than `timeout_seconds` fails, and the code can catch that.
+    Raises `TypeError` for an annotation whose values cannot cross.
     """
 
     def __init__(
@@ -28,6 +30,7 @@ class Tool:
         name: str | None = None,
         description: str | None = None,
         input_schema: Mapping[str, Any] | None = None,
+        output_schema: Mapping[str, Any] | None = None,
         requires_approval: bool = False,
         timeout_seconds: float | None = None,
     ) -> None:
@@ -38,20 +41,22 @@ class Tool:
             name = getattr(plain, "__name__", "<lambda>")
             if name == "<lambda>":
                 raise TypeError(f"{function!r} has no name: pass tools={{'name': function}}")
-        signature = _signature_of(function)
-        if description is None:
-            description = with_returns(inspect.getdoc(plain), signature.returns)
+        # Only now, so that a program without tools never waits for pydantic.
+        from . import _schema
+
         self.function = function
-        self._signature = signature if input_schema is None else signature._replace(convert=None)
+        self._own_schemas = input_schema, output_schema
+        self._arguments: Arguments = _schema.arguments_of(function, input_schema)
+        self._answer: Answer = _schema.answer_of(function, output_schema)
         self._is_async = inspect.iscoroutinefunction(function)
-        self._spec: dict[str, Any] = {
-            "name": name,
-            "input_schema": signature.schema if input_schema is None else dict(input_schema),
+        spec = {
+            "description": inspect.getdoc(plain) if description is None else description,
+            "output_schema": self._answer.schema,
+            "requires_approval": bool(requires_approval),
+            "checks_arguments": self._arguments.can_refuse,
         }
-        if description:
-            self._spec["description"] = description
-        if requires_approval:
-            self._spec["requires_approval"] = True
+        self._spec: dict[str, Any] = {"name": name, "input_schema": self._arguments.schema}
+        self._spec.update((key, value) for key, value in spec.items() if value)
         if timeout_seconds is not None:
             self._spec["timeout_seconds"] = timeout_seconds
         self._declaration = encode(self._spec)
@@ -72,6 +77,11 @@ class Tool:
         return dict(self._spec["input_schema"])
 
     @property
+    def output_schema(self) -> Mapping[str, Any]:
+        """The JSON Schema of its answers, which is empty if nothing is known of them."""
+        return dict(self._answer.schema)
+
+    @property
     def requires_approval(self) -> bool:
         """Whether a person must agree first."""
         return "requires_approval" in self._spec
@@ -84,12 +94,12 @@ class Tool:
         """Bind a decorated method, keeping what was declared for it."""
         if instance is None or not inspect.isfunction(self.function):
             return self
-        own_schema = self._spec["input_schema"] is not self._signature.schema
         return Tool(
             self.function.__get__(instance),
             name=self.name,
             description=self.description,
-            input_schema=self.input_schema if own_schema else None,
+            input_schema=self._own_schemas[0],
+            output_schema=self._own_schemas[1],
             requires_approval=self.requires_approval,
             timeout_seconds=self._spec.get("timeout_seconds"),
         )
@@ -103,11 +113,12 @@ class Tool:
         renamed._declaration = encode(renamed._spec)
         return renamed
 
+    def _check(self, arguments: dict[str, Any]) -> None:
+        """Raise what `_invoke` would before it calls the function."""
+        self._check_binding(*self._arguments.read(arguments))
+
     def _invoke(self, arguments: dict[str, Any]) -> Any:
-        _, convert, positional, _ = self._signature
-        if convert:
-            arguments = convert(arguments)
-        leading = [arguments.pop(p.name, p.default) for p in positional] if positional else ()
+        leading, arguments = self._arguments.read(arguments)
         try:
             return self.function(*leading, **arguments)
         except TypeError:
@@ -132,17 +143,13 @@ def tool(
     name: str | None = None,
     description: str | None = None,
     input_schema: Mapping[str, Any] | None = None,
+    output_schema: Mapping[str, Any] | None = None,
     requires_approval: bool = False,
     timeout_seconds: float | None = None,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **declared: Any) -> Any:
     """`Tool` as a decorator: `@tool(requires_approval=True)`."""
     return Tool(function, **declared) if function else functools.partial(Tool, **declared)
-
-
-def with_returns(description: str | None, returns: str | None) -> str:
-    """A description that also says what comes back, which code needs to know before it runs."""
-    return "\n\n".join(filter(None, [description, returns and f"Returns: {returns}"]))
 
 
 Tools = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
@@ -181,42 +188,3 @@ class Toolbox:
         else:
             given = tuple(tools.items() if isinstance(tools, Mapping) else tools)
         return self if given == self._given else Toolbox(given)
-
-
-class _Signature(NamedTuple):
-    schema: _schema.Schema
-    convert: _schema.Convert | None
-    positional: tuple[inspect.Parameter, ...]
-    returns: str | None
-
-
-# Reading annotations costs more than a run, so it is done once for each function. A method is
-# made anew at each access, so it is filed under its function.
-_FUNCTIONS: weakref.WeakKeyDictionary[Any, _Signature] = weakref.WeakKeyDictionary()
-_METHODS: weakref.WeakKeyDictionary[Any, _Signature] = weakref.WeakKeyDictionary()
-
-
-def _signature_of(function: Callable[..., Any]) -> _Signature:
-    cache, key = (
-        (_METHODS, function.__func__) if inspect.ismethod(function) else (_FUNCTIONS, function)
-    )
-    cacheable = inspect.isfunction(key)
-    if cacheable and key in cache:
-        return cache[key]
-    try:
-        declared = inspect.signature(function)
-    except ValueError:  # Some functions written in C publish no signature.
-        return _Signature({"type": "object"}, None, (), None)
-    # What `functools.partial` fixed, such as a tenant or a key, is not for the code to see or set.
-    fixed = function.keywords if isinstance(function, functools.partial) else {}
-    parameters = [each for each in declared.parameters.values() if each.name not in fixed]
-    schema, convert = _schema.of_parameters(function, parameters)
-    if fixed and schema["additionalProperties"]:
-        schema["propertyNames"] = {"not": {"enum": list(fixed)}}
-    positional = tuple(each for each in parameters if each.kind is each.POSITIONAL_ONLY)
-    signature = _Signature(
-        schema, convert, positional, _schema.spelt(function, declared.return_annotation)
-    )
-    if cacheable:
-        cache[key] = signature
-    return signature

@@ -196,10 +196,7 @@ impl Open {
     fn new(Received { log, id, time, .. }: &Received, start: Start) -> Result<Self> {
         let oversize = start.code.len() > MAX_SOURCE_BYTES;
         let code = if oversize { cut(start.code, OVERSIZE_CODE_BYTES) } else { start.code };
-        let tools = start.context.tools.iter().map(|tool| {
-            let schema = tool.input_schema.as_ref().map_or(0, |schema| schema.as_str().len());
-            tool.name.len() + tool.description.as_ref().map_or(0, String::len) + schema + 80
-        });
+        let tools = start.context.tools.iter().map(|tool| tool.text_bytes() + 120);
         let promised = ALLOWANCE + (code.len() + code.len() / 8 + tools.sum::<usize>()) as u64;
         log.make_room(promised)?;
 

@@ -38,6 +38,8 @@ pub struct CommandTool {
     pub description: Option<String>,
     /// The JSON Schema that arguments must match.
     pub input_schema: Option<toml::Table>,
+    /// The JSON Schema of its answers.
+    pub output_schema: Option<toml::Table>,
     /// Whether a person must agree first.
     pub requires_approval: bool,
     /// For one call.
@@ -56,6 +58,7 @@ impl Default for CommandTool {
             working_directory: None,
             description: None,
             input_schema: None,
+            output_schema: None,
             requires_approval: false,
             timeout_seconds: TIMEOUT_SECONDS,
             output_bytes: OUTPUT_BYTES,

@@ -25,6 +25,7 @@ use crate::outcome::{Finding, Outcome, Status, ToolCall};
 use crate::policy::{Call, CallHistory, Decision, Provenance, Ruling};
 use crate::telemetry::Span;
 use crate::tools::configured::WITHDRAWN;
+use crate::tools::{failure, undelivered};
 use crate::worker::{Channel, ToWorker};
 
 /// Of the arguments of calls that wait for their turn.
@@ -176,10 +177,20 @@ impl<'a> Calls<'a> {
         let is_abandoned = self.records[self.next_index()].status.is_some();
         let room = self.authority.profile.limits.stub_bytes;
         let examination = self.examination().await;
-        match examination.is_quick() {
+        let examined = match examination.is_quick() {
             true => examination.examine(is_abandoned, room),
             false => offload::run(move || examination.examine(is_abandoned, room)).await,
+        };
+        let Call { name, arguments } = &self.waiting[0];
+        if matches!(examined, Examined::Open(_))
+            && self.in_force.toolbox.tool(name).checks_arguments
+            && let Err(why) = self.authority.host.check_call(name, arguments.clone()).await
+        {
+            let why = json::prefix_within(&why, ERROR_BYTES);
+            let problem = format!("the arguments of {name} are not valid: {why}");
+            return Examined::Unfit(Status::Error, problem);
         }
+        examined
     }
 
     async fn examination(&mut self) -> Examination {
@@ -309,12 +320,11 @@ impl<'a> Calls<'a> {
         };
         let Record { name, status: None, .. } = &self.records[index] else { return };
         let answer = answer.and_then(|value| match value.as_str().len() > limit {
-            true => Err(format!("its answer is too large: result_bytes is {limit}")),
+            true => Err(undelivered(format!("its answer is too large: result_bytes is {limit}"))),
             false => Ok(value),
         });
         let status = if answer.is_ok() { Status::Ok } else { Status::Error };
-        let failed =
-            |why: String| format!("{name} failed: {}", json::prefix_within(&why, ERROR_BYTES));
+        let failed = |why: String| failure(name, json::prefix_within(&why, ERROR_BYTES));
         let answer = answer.map_err(failed);
         self.end(channel, index, status, answer);
     }

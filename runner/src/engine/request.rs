@@ -60,14 +60,7 @@ impl Request {
     }
 
     pub(crate) fn bytes_of(tools: &[ToolSpec]) -> usize {
-        let bytes = |tool: &ToolSpec| {
-            let schema = tool.input_schema.as_ref().map_or(0, |schema| schema.as_str().len());
-            size_of::<ToolSpec>()
-                + tool.name.len()
-                + tool.description.as_ref().map_or(0, String::len)
-                + schema
-        };
-        tools.iter().map(bytes).sum()
+        tools.iter().map(|tool| size_of::<ToolSpec>() + tool.text_bytes()).sum()
     }
 }
 
@@ -88,6 +81,12 @@ pub trait Host: Send + Sync {
         withdrawn: CancellationToken,
     ) -> BoxFuture<'static, Result<Json, String>> {
         until(withdrawn, self.call_tool(name, arguments))
+    }
+
+    /// For a tool that `checks_arguments`, before a person is asked about a call. After an error
+    /// nobody is asked, and the code gets its text. It must not act.
+    fn check_call(&self, _name: &str, _arguments: Json) -> BoxFuture<'static, Result<(), String>> {
+        ready(Ok(())).boxed()
     }
 
     /// Asks a person. With nobody to ask, the answer is no.

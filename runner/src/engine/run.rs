@@ -211,7 +211,7 @@ impl<'a> Run<'a> {
             checked(&verdict);
             let with_order = |ruled: Ruled| {
                 let program = &ruled.judge.program;
-                let tools = ruled.toolbox.functions_for(&program.source, history.is_none());
+                let tools = ruled.toolbox.offer.for_code(&program.source, history.is_none());
                 let order = Order::new(program, &tools, afterwards);
                 (Arc::new(ruled), order)
             };

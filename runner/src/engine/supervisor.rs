@@ -17,9 +17,10 @@ use super::output::Printed;
 use super::request::Stream;
 use crate::capacity::{Hold, Place};
 use crate::json::Json;
+use crate::offload;
 use crate::outcome::{CodeError, Outcome, Status};
 use crate::policy::{Call, CallHistory, Ruling};
-use crate::worker::{FromWorker, Lease, ToWorker, Violation, Worker};
+use crate::worker::{FromWorker, Lease, Service, ToWorker, Violation, Worker};
 
 /// Most runs end before this, and so need nobody to watch their pipes.
 const FIRST_LOOK: Duration = Duration::from_millis(1);
@@ -218,7 +219,13 @@ impl<'a> Supervisor<'a> {
                 return Some(End::broken(Violation::Malformed));
             }
             Ok(FromWorker::Service { number, service }) => {
-                let answer = self.worker.serve(service);
+                let answer = match service {
+                    Service::Tool { name } => {
+                        let toolbox = self.job.authority.ruled.toolbox.clone();
+                        offload::run(move || toolbox.offer.answer(name.as_deref())).left_future()
+                    }
+                    other => self.worker.serve(other).right_future(),
+                };
                 self.services.push_back(answer.map(move |answer| (number, answer)).boxed());
                 return None;
             }

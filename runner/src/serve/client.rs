@@ -175,9 +175,10 @@ pub struct RunHost {
     pub run: Json,
 }
 
-impl Host for RunHost {
-    fn start_tool(
+impl RunHost {
+    fn ask_about(
         &self,
+        method: &'static str,
         name: &str,
         arguments: Json,
         withdrawn: CancellationToken,
@@ -189,7 +190,23 @@ impl Host for RunHost {
         }
         let bytes = arguments.as_str().len();
         let call = (Call { name: name.into(), arguments }, bytes);
-        self.client.clone().ask(self.run.clone(), "tool.call", call, withdrawn).boxed()
+        self.client.clone().ask(self.run.clone(), method, call, withdrawn).boxed()
+    }
+}
+
+impl Host for RunHost {
+    fn start_tool(
+        &self,
+        name: &str,
+        arguments: Json,
+        withdrawn: CancellationToken,
+    ) -> BoxFuture<'static, Answer> {
+        self.ask_about("tool.call", name, arguments, withdrawn)
+    }
+
+    fn check_call(&self, name: &str, arguments: Json) -> BoxFuture<'static, Result<(), String>> {
+        let answer = self.ask_about("tool.check", name, arguments, CancellationToken::new());
+        answer.map(|answer| answer.map(drop)).boxed()
     }
 
     fn approve(&self, request: ApprovalRequest) -> BoxFuture<'static, bool> {

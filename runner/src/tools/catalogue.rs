@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::naming::nearest;
-use super::signature::signatures;
 use super::spec::ToolSpec;
+use super::typing::signatures;
 
 /// What the model and the code call the search.
 pub const FIND_TOOLS: &str = "find_tools";

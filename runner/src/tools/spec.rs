@@ -23,7 +23,19 @@ pub struct ToolSpec {
     /// Whether a person must agree first.
     #[serde(default)]
     pub requires_approval: bool,
+    /// Whether the caller may refuse arguments that match the schema. It then gets to check them
+    /// before a person is asked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checks_arguments: bool,
     /// A call that takes longer fails, and the code goes on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout_seconds: Option<f64>,
+}
+
+impl ToolSpec {
+    /// The size of its texts.
+    pub(crate) fn text_bytes(&self) -> usize {
+        let schemas = self.input_schema.iter().chain(&self.output_schema).map(Json::as_str);
+        schemas.chain(self.description.as_deref()).chain([&*self.name]).map(str::len).sum()
+    }
 }

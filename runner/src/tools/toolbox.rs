@@ -4,12 +4,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::catalogue::{Catalogue, FIND_TOOLS};
-use super::naming::{MAX_NAME_BYTES, choices, function_name, may_reach_any_global, words_of};
+use super::catalogue::Catalogue;
+use super::naming::{MAX_NAME_BYTES, choices, function_name};
+use super::offer::Offer;
 use super::schema::Schema;
 use super::spec::ToolSpec;
+use super::typing::parameter_names;
 use crate::json::Json;
 
 const MAX_TOOLS: usize = 10_000;
@@ -21,9 +23,8 @@ pub struct Toolbox {
     pub specs: Arc<[ToolSpec]>,
     /// The names under which tools are functions.
     pub functions: Vec<String>,
-    /// For the worker: each function's parameters, in order.
-    parameters: Map<String, Value>,
-    all_parameters: Json,
+    /// For workers.
+    pub offer: Offer,
     tools: FxHashMap<String, Tool>,
     /// Made at the first search.
     catalogue: OnceLock<Catalogue>,
@@ -33,6 +34,8 @@ pub struct Toolbox {
 pub struct Tool {
     /// The runner makes its calls, not the caller.
     pub configured: bool,
+    /// The caller checks its arguments before a person is asked about them.
+    pub checks_arguments: bool,
     pub timeout: Option<Duration>,
     pub(super) schema: Option<Schema>,
     /// The parameters that positional arguments stand for.
@@ -46,38 +49,21 @@ impl Toolbox {
             return Err(format!("there are more than {MAX_TOOLS} tools"));
         }
         let specs: Arc<[ToolSpec]> = configured.iter().chain(given).cloned().collect();
-        let (mut tools, mut parameters) = (FxHashMap::default(), Map::new());
+        let mut tools = FxHashMap::default();
         for (index, spec) in specs.iter().enumerate() {
             let tool = Tool::compile(spec, index < configured.len())
                 .map_err(|problem| format!("the tool {:?} {problem}", spec.name))?;
-            let order = tool.order.clone();
             if tools.insert(spec.name.clone(), tool).is_some() {
                 return Err(format!("two tools are named {:?}", spec.name));
             }
-            if let Some(name) = function_name(&spec.name) {
-                parameters.insert(name.into(), order.into());
-            }
         }
-        let functions = parameters.keys().cloned().collect();
-        if !specs.is_empty() {
-            parameters.entry(FIND_TOOLS).or_insert(["query"].into());
-        }
-        let (all_parameters, catalogue) = (Json::of(&parameters), OnceLock::new());
-        Ok(Self { specs, functions, parameters, all_parameters, tools, catalogue })
-    }
-
-    /// The functions that a worker must define for this code, with their parameters. Code that
-    /// `is_alone`, in no session, gets only those that it names.
-    pub fn functions_for(&self, source: &str, is_alone: bool) -> Json {
-        if !is_alone || self.specs.is_empty() || may_reach_any_global(source) {
-            return self.all_parameters.clone();
-        }
-        let named = words_of(source).filter_map(|word| self.parameters.get_key_value(word));
-        Json::of(&named.collect::<FxHashMap<_, _>>())
+        let functions = specs.iter().filter_map(|spec| function_name(&spec.name)).map(Into::into);
+        let (functions, offer) = (functions.collect(), Offer::new(specs.clone()));
+        Ok(Self { specs, functions, offer, tools, catalogue: OnceLock::new() })
     }
 
     pub fn is_function(&self, name: &str) -> bool {
-        self.parameters.contains_key(name)
+        self.offer.is_function(name)
     }
 
     pub fn get(&self, name: &str) -> Option<&Tool> {
@@ -150,11 +136,11 @@ impl Tool {
         let invalid = |error: String| format!("has an invalid input_schema: {error}");
         let schema = spec.input_schema.as_ref().map(Json::to::<Value>).transpose();
         let schema = schema.map_err(|error| invalid(error.to_string()))?;
-        let properties = schema.as_ref().and_then(|schema| schema.get("properties")?.as_object());
-        let order = properties.into_iter().flat_map(Map::keys).cloned().collect();
         let schema = spec.input_schema.as_ref().zip(schema.as_ref());
         let schema = schema.map(|(source, tree)| Schema::compile(source, tree));
         let schema = schema.transpose().map_err(invalid)?;
-        Ok(Self { configured, timeout: timeout.transpose()?, schema, order })
+        let (timeout, order) = (timeout.transpose()?, parameter_names(spec));
+        let checks_arguments = spec.checks_arguments && !configured;
+        Ok(Self { configured, checks_arguments, timeout, schema, order })
     }
 }

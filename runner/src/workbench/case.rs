@@ -111,6 +111,7 @@ impl Case {
         let listed = self.tools.iter().flatten().map(|tool| {
             Ok(ToolSpec {
                 timeout_seconds: None,
+                checks_arguments: false,
                 output_schema: None,
                 name: tool.name.clone(),
                 description: tool.description.clone(),

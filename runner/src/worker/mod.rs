@@ -18,6 +18,6 @@ mod shim;
 pub use confine::Confinement;
 pub(crate) use lease::{Lease, NotBegun};
 pub(crate) use pool::{Demand, Exit, Pool, Probed, Worker};
-pub(crate) use protocol::{Afterwards, Channel, FromWorker, Order, ToWorker, Violation};
+pub(crate) use protocol::{Afterwards, Channel, FromWorker, Order, Service, ToWorker, Violation};
 pub(crate) use setup::environment::variable_names;
 pub use setup::interpreter::Interpreter;

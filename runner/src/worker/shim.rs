@@ -12,6 +12,8 @@ macro_rules! embed {
 const FILES: &[(&str, &str)] = &embed![
     "_codeward/__init__.py",
     "_codeward/advice.py",
+    "_codeward/answers.py",
+    "_codeward/arguments.py",
     "_codeward/channel.py",
     "_codeward/charts.py",
     "_codeward/compiler.py",

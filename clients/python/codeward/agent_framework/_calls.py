@@ -10,40 +10,63 @@ from functools import partial
 from typing import Any
 
 from agent_framework import FunctionInvocationContext, FunctionTool
+from pydantic import ValidationError
 
 from .. import _schema, _threads
-from .._tools import Tool, with_returns
+from .._tools import Tool
+
+
+class _Declared(Tool):
+    """The framework converts the arguments itself, with the tool's input model."""
+
+    def __init__(self, tool: FunctionTool, outer: FunctionInvocationContext | None) -> None:
+        async def call(**arguments: Any) -> Any:
+            assert outer, "this declaration is only for a description"
+            return await _invoke(tool, self._with_bytes(arguments), outer)
+
+        self._model = tool.input_model
+        self._input = _schema.model_input(self._model) if self._model else None
+        function = tool.func.func if isinstance(tool.func, FunctionTool) else tool.func
+        call.__qualname__ = tool.name
+        call.__annotations__["return"] = _schema.return_annotation(function or tool)
+        super().__init__(
+            call,
+            name=tool.name,
+            description=tool.description,
+            input_schema=self._input.schema if self._input else tool.parameters(),
+            requires_approval=tool.approval_mode == "always_require",
+        )
+
+    def _with_bytes(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return self._input.with_bytes(arguments) if self._input else arguments
+
+    def _check(self, arguments: dict[str, Any]) -> None:
+        if self._model:
+            _schema.validate(self._model.model_validate, self._with_bytes(arguments))
 
 
 def declare(tool: FunctionTool, outer: FunctionInvocationContext | None = None) -> Tool:
     """`tool`, to be called within the `execute_code` call whose context is `outer`."""
+    return _Declared(tool, outer)
 
-    async def call(**arguments: Any) -> Any:
-        assert outer, "this declaration is only for a description"
-        context = FunctionInvocationContext(
-            function=tool, arguments=arguments, session=outer.session, kwargs=outer.kwargs
-        )
-        try:
-            return await _awaited_to_its_end(tool).invoke(
-                arguments=arguments, context=context, skip_parsing=True
-            )
-        except TypeError as error:
-            # The framework raises this from the error of the tool's input model.
-            is_input = tool.input_model and tool.input_model.__name__ == getattr(
-                error.__cause__, "title", None
-            )
-            if is_input and (mistake := _schema.as_bad_argument(error.__cause__)):
-                raise mistake from error
-            raise
 
-    annotation = getattr(tool.func, "__annotations__", {}).get("return", Any)
-    return Tool(
-        call,
-        name=tool.name,
-        description=with_returns(tool.description, _schema.spelt(tool.func or tool, annotation)),
-        input_schema=tool.parameters(),
-        requires_approval=tool.approval_mode == "always_require",
+async def _invoke(
+    tool: FunctionTool, arguments: dict[str, Any], outer: FunctionInvocationContext
+) -> Any:
+    context = FunctionInvocationContext(
+        function=tool, arguments=arguments, session=outer.session, kwargs=outer.kwargs
     )
+    try:
+        return await _awaited_to_its_end(tool).invoke(
+            arguments=arguments, context=context, skip_parsing=True
+        )
+    except TypeError as error:
+        # The framework raises this from the error of the tool's input model.
+        cause = error.__cause__
+        is_input = tool.input_model and tool.input_model.__name__ == getattr(cause, "title", None)
+        if is_input and isinstance(cause, ValidationError):
+            raise _schema.as_bad_argument(cause) from error
+        raise
 
 
 def _awaited_to_its_end(tool: FunctionTool) -> FunctionTool:

@@ -13,6 +13,7 @@ from agent_framework import FunctionTool, normalize_tools
 from .._host import Approve
 from .._options import Mount, Options
 from .._runner import Runner
+from ._calls import declare
 from ._snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ class Registry:
                 raise TypeError(f"code can only call function tools: {each}")
             if each.name == TOOL_NAME:
                 raise TypeError(f"code cannot call a tool named {TOOL_NAME}")
+            declare(each)  # Raises if its types cannot cross.
         self._tools.update((each.name, each) for each in added if isinstance(each, FunctionTool))
 
     def get_tools(self) -> list[FunctionTool]:

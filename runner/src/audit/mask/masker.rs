@@ -6,7 +6,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::code;
@@ -15,7 +14,7 @@ use super::feeding::{self, Signatures};
 use crate::analysis::{NodeKind, Program};
 use crate::config::Config;
 use crate::json::{Json, Kind, tokens};
-use crate::tools::ToolSpec;
+use crate::tools::{ToolSpec, parameter_names};
 
 /// Shorter values, such as `UTC` or `1`, occur in any text by chance, and are not searched for.
 const SHORTEST_SECRET: usize = 6;
@@ -92,8 +91,7 @@ impl Masker {
             None => code.contains(&tool.name),
         };
         let signature = |tool: &ToolSpec| {
-            let schema: Value = tool.input_schema.as_ref()?.to().ok()?;
-            let names: Vec<_> = schema.get("properties")?.as_object()?.keys().cloned().collect();
+            let names = parameter_names(tool);
             names.iter().any(|name| self.mask.covers(name)).then(|| (tool.name.clone(), names))
         };
         self.tools = tools.iter().filter(is_named).filter_map(signature).collect();

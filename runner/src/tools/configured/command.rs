@@ -12,6 +12,7 @@ use crate::json::Json;
 use crate::offload;
 use crate::tools::spec::ToolSpec;
 use crate::tools::timeout::within;
+use crate::tools::undelivered;
 
 pub struct Command {
     program: Program,
@@ -28,10 +29,11 @@ pub fn declare(name: &str, declared: &CommandTool, config: &Config) -> Result<(T
     };
     let spec = ToolSpec {
         timeout_seconds: None,
+        checks_arguments: false,
         name: name.into(),
         description: declared.description.clone(),
         input_schema: declared.input_schema.as_ref().map(Json::of),
-        output_schema: None,
+        output_schema: declared.output_schema.as_ref().map(Json::of),
         requires_approval: declared.requires_approval,
     };
     Ok((spec, command))
@@ -69,11 +71,11 @@ impl Command {
         }
         if answer.trim_ascii().is_empty() {
             return Err(quoting(
-                "the command printed nothing, which is not JSON".into(),
+                undelivered("the command printed nothing, which is not JSON"),
                 &last_words,
             ));
         }
         let parsed = offload::if_large(answer.len(), move || parse_json(&answer)).await;
-        parsed.map_err(|error| format!("the command's answer is {error}"))
+        parsed.map_err(|error| undelivered(format!("the command's answer is {error}")))
     }
 }

@@ -43,6 +43,8 @@ pub enum FromWorker {
 pub enum Service {
     /// Asks for matplotlib's font list.
     Fonts,
+    /// Asks about a tool that the order left out, or without a name, which there are.
+    Tool { name: Option<String> },
     /// Asks to set the mode, or the times in nanoseconds, of `path` relative to `descriptor`.
     Metadata {
         descriptor: Option<u32>,

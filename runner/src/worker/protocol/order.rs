@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::analysis::Program;
 use crate::json::Json;
+use crate::tools::Offer;
 
 /// Code, encoded for a worker. Making one takes as long as the code is large.
 #[derive(Clone)]
@@ -31,7 +32,7 @@ struct Fields<'a> {
     /// Top-level names of the modules that the code imports or uses.
     modules: Vec<&'a str>,
     calls_tools: bool,
-    /// Each tool's function, with its parameters in order.
+    /// From [`Offer::for_code`].
     tools: &'a Json,
     afterwards: Afterwards,
 }
@@ -56,7 +57,7 @@ impl Order {
 
     /// For code without tools, after which the interpreter ends.
     pub fn last(program: &Program) -> Self {
-        Self::new(program, &Json::of(&serde_json::Map::new()), Afterwards::Exit)
+        Self::new(program, &Offer::default().for_code("", true), Afterwards::Exit)
     }
 
     pub fn payload(&self) -> &Json {

@@ -45,6 +45,7 @@ pub fn declare(name: &str, declared: &HttpTool, config: &Config) -> Result<(Tool
     );
     let spec = ToolSpec {
         timeout_seconds: None,
+        checks_arguments: false,
         name: name.into(),
         description: Some(description),
         input_schema: Some(message::input_schema()),

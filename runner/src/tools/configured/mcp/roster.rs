@@ -137,13 +137,11 @@ impl Roster {
         let output = schema("outputSchema");
         let wrapped = output.as_ref().and_then(wrapped_result);
         let returns = wrapped.or(output.as_ref());
-        let described = returns.map(|schema| format!("Returns, as JSON Schema: {schema}"));
-        let parts: Vec<&str> =
-            tool["description"].as_str().into_iter().chain(described.as_deref()).collect();
         let spec = ToolSpec {
             name: format!("{}{name}", self.declared.prefix),
-            description: (!parts.is_empty()).then(|| parts.join("\n")),
+            description: tool["description"].as_str().map(String::from),
             input_schema: input.as_ref().map(Json::of),
+            output_schema: output.as_ref().map(answer_schema),
             ..ToolSpec::default()
         };
         let remote = RemoteTool {
@@ -176,4 +174,15 @@ fn wrapped_result(schema: &Value) -> Option<&Value> {
     let properties = schema["properties"].as_object().filter(|all| all.len() == 1)?;
     let required = schema["required"].as_array().is_some_and(|names| *names == ["result"]);
     properties.get("result").filter(|_| required)
+}
+
+/// The schema of what code gets, which is the wrapped value if there is one.
+fn answer_schema(declared: &Value) -> Json {
+    let Some(wrapped) = wrapped_result(declared) else { return Json::of(declared) };
+    let mut schema = wrapped.as_object().cloned().unwrap_or_default();
+    for key in ["$defs", "definitions"].into_iter().filter(|key| declared.get(key).is_some()) {
+        schema.entry(key).or_insert(declared[key].clone());
+    }
+    let moved = |rest: &str| format!("\"#{rest}");
+    Json::of(&schema).rewrite(|token| token.raw.strip_prefix("\"#/properties/result").map(moved))
 }

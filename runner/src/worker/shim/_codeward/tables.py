@@ -39,12 +39,22 @@ def is_table(value: object) -> bool:
     )
 
 
-def library_form(value: Any) -> object:
+def records(value: Any) -> object:
+    """`library_form` for a tool, which needs all of a table, and none of its row numbers."""
+    if is_instance(value, "pandas", "DataFrame", "Series"):
+        if not len(value):
+            return []
+        if value.index.names == [None] and value.index.dtype.kind in "iu":
+            value = value.reset_index(drop=True)
+    return library_form(value, sys.maxsize)
+
+
+def library_form(value: Any, most_cells: int = _MAX_CELLS) -> object:
     """One step towards JSON, or the value itself if this knows none."""
     library = type(value).__module__.partition(".")[0]
     if is_table(value) or is_instance(value, "pyarrow", "Table"):
         rows, columns = (*value.shape, 1)[:2]
-        if rows * columns > _MAX_CELLS:
+        if rows * columns > most_cells:
             return repr(value)
     if is_instance(value, "pandas", "DataFrame"):
         return _frame(value)
@@ -59,7 +69,7 @@ def library_form(value: Any) -> object:
     if is_instance(value, "pydantic", "BaseModel"):
         return value.model_dump(mode="json") if hasattr(value, "model_dump") else value.dict()
     if library == "pandas":
-        return _pandas_value(value)
+        return _pandas_value(value, most_cells)
     if is_instance(value, "numpy", "dtype", "datetime64", "timedelta64"):
         return str(value)
     if is_instance(value, "numpy", "ndarray") and value.dtype.kind in "mM":
@@ -73,13 +83,13 @@ def library_form(value: Any) -> object:
     return value
 
 
-def _pandas_value(value: Any) -> object:
+def _pandas_value(value: Any, most_cells: int) -> object:
     pandas: Any = sys.modules["pandas"]
     kinds = pandas.api.extensions
     if value is pandas.NA or value is pandas.NaT:
         return None
     if isinstance(value, (pandas.Index, kinds.ExtensionArray)):
-        return _cells(value) if len(value) <= _MAX_CELLS else repr(value)
+        return _cells(value) if len(value) <= most_cells else repr(value)
     if isinstance(value, (pandas.Period, pandas.Interval, pandas.Timedelta, kinds.ExtensionDtype)):
         return str(value)
     return value

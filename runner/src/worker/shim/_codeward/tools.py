@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import builtins
 import sys
 
-from .channel import ANSWER, CALL, Channel, running_loop
-from .values import decode, encode
+from .answers import BYTES, Mismatch, Typing, wanted
+from .arguments import encode_arguments
+from .channel import ANSWER, CALL, SERVICE, Channel, running_loop
+from .values import decode, encode, without_surrogates
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+_NAME_CHARS = 256
+# For a name that is no tool's. The runner refuses the call, and says why.
+_NO_CARD = {"parameters": [], "omitted": [], "holds": [0, 0], "stub": ""}
 
 
 class ToolError(RuntimeError):
@@ -23,7 +30,9 @@ class Tools:
     def __init__(self, channel: Channel, payload_limit: int) -> None:
         self._channel = channel
         self._payload_limit = payload_limit
-        self._declared: dict[str, list[str]] = {}
+        self._edition = 0
+        self._has_all = False
+        self._cards: dict[str, dict[str, Any]] = {}
         self.functions: dict[str, object] = {}
 
         async def call_tool(name: str, arguments: Any = (), /, **keywords: object) -> Any:
@@ -33,22 +42,52 @@ class Tools:
         call_tool.__qualname__ = "call_tool"
         self.call_tool = call_tool
 
-    def declare(self, tools: dict[str, list[str]], namespace: dict[str, Any]) -> None:
-        """Makes these tools the functions in scope, sparing names that the code has rebound."""
-        if tools == self._declared:
-            return
-        for name, function in self.functions.items():
-            if namespace.get(name) is function:
-                del namespace[name]
-        self._declared = tools
-        self.functions = {name: self._function(name, order) for name, order in tools.items()}
-        for name, function in self.functions.items():
-            namespace.setdefault(name, function)
+    def declare(self, offer: dict[str, Any], namespace: dict[str, Any]) -> None:
+        """Defines the functions that this code can need, sparing names that it has rebound."""
+        if offer["edition"] != self._edition:
+            for name, function in self.functions.items():
+                if namespace.get(name) is function:
+                    del namespace[name]
+            self._edition, self._has_all = offer["edition"], False
+            self._cards, self.functions = {}, {}
+        for name, card in offer["cards"].items():
+            self._cards.setdefault(name, card)
+        names = offer["functions"]
+        if "all" in offer["needs"] and not self._has_all:
+            names, self._has_all = self._ask(None), True
+        for name in names:
+            if name not in self.functions:
+                self.functions[name] = self._function(name)
+                namespace.setdefault(name, self.functions[name])
+        if "help" in offer["needs"]:
+            vars(builtins)["help"] = self._help
+            for name in offer["functions"]:
+                self.functions[name].__doc__ = self._card(name, "stub")["stub"]
 
-    def _function(self, name: str, parameters: list[str]) -> Callable[..., object]:
+    def _help(self, *topics: object) -> None:
+        name = getattr(topics[0], "__name__", topics[0]) if len(topics) == 1 else None
+        if isinstance(name, str) and (topics[0] is name or topics[0] is self.functions.get(name)):
+            if stub := self._card(name, "stub")["stub"]:
+                return print(stub, end="")
+        __import__("pydoc").help(*topics)
+
+    def _card(self, name: str, needed: str = "holds") -> dict[str, Any]:
+        """What `tools/typing/card.rs` says of a tool, with at least the key `needed`."""
+        if needed not in self._cards.get(name, ()):
+            can_exist = len(name) <= _NAME_CHARS and name == without_surrogates(name)
+            self._cards[name] = (can_exist and self._ask(name)) or _NO_CARD
+        return self._cards[name]
+
+    def _ask(self, name: str | None) -> Any:
+        answer, payload = self._channel.ask(SERVICE, encode({"service": "tool", "name": name}))
+        if answer != ANSWER:
+            raise ToolError(decode(payload))
+        return decode(payload)
+
+    def _function(self, name: str) -> Callable[..., object]:
         async def tool(*values: object, **keywords: object) -> Any:
             if values:
-                named = dict(zip(parameters, values))  # noqa: B905
+                named = dict(zip(self._card(name)["parameters"], values))  # noqa: B905
                 if len(named) < len(values) or not named.keys().isdisjoint(keywords):
                     raise TypeError(f"pass the arguments of {name}() by name, each once")
                 keywords = {**named, **keywords}
@@ -60,8 +99,16 @@ class Tools:
     async def _call(self, name: str, arguments: dict[str, object]) -> Any:
         if not isinstance(name, str):
             raise TypeError(f"a tool's name is a str, not {type(name).__name__}")
+        card = self._card(name)
+        for key in card["omitted"]:
+            if arguments.get(key, key) is None:
+                del arguments[key]
+        types, root = [], None
+        if card["holds"][0] & BYTES:
+            card = self._card(name, "types")
+            types, root = card["types"], card["roots"][0]
         try:
-            payload = encode(name) + b"\n" + encode(arguments)
+            payload = encode(name) + b"\n" + encode_arguments(arguments, types, root)
         except (TypeError, ValueError, RecursionError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"the arguments of {name} cannot be sent as JSON: {error}") from None
@@ -74,7 +121,21 @@ class Tools:
             answer, payload = self._channel.ask(CALL, payload)
         if answer != ANSWER:
             raise ToolError(decode(payload))
+        if converting := wanted(card["holds"][1], payload):
+            return self._typed(name, decode(payload), converting)
         return decode(payload)
+
+    def _typed(self, name: str, answer: object, converting: int) -> Any:
+        card = self._card(name, "types")
+        try:
+            return Typing(card["types"], converting).typed(card["roots"][1], answer)
+        except (Mismatch, RecursionError) as mismatch:
+            error = ToolError(
+                f"{name} ran, but its answer is not what it declares: {mismatch}. "
+                "This error's `answer` is that answer as JSON values."
+            )
+        vars(error)["answer"] = answer
+        raise error
 
 
 def report_forgotten_awaits() -> None:

@@ -47,9 +47,14 @@ def convert(value: Any) -> object:
 
 _native: Any = _json
 _scan = _native.make_scanner(_Decoding)
-_chunks = _native.make_encoder(
-    None, convert, _native.encode_basestring, None, ":", ",", False, False, False
-)
+
+
+def _chunker(default: Callable[[Any], object]) -> Any:
+    quote = _native.encode_basestring
+    return _native.make_encoder(None, default, quote, None, ":", ",", False, False, False)
+
+
+_chunks = _chunker(convert)
 
 
 def _with_any_integer(work: Callable[[Any, int], Any], value: object) -> Any:
@@ -82,6 +87,12 @@ def decode(payload: bytes) -> Any:
 def encode(value: object) -> bytes:
     """Raises for a value that has no exact or documented form."""
     return "".join(_with_any_integer(_chunks, value)).encode()
+
+
+def encoder(default: Callable[[Any], object]) -> Callable[[object], bytes]:
+    """An `encode` that has `default` in place of `convert`."""
+    chunks = _chunker(default)
+    return lambda value: "".join(_with_any_integer(chunks, value)).encode()
 
 
 def encode_as_it_is(value: object) -> bytes:

@@ -37,6 +37,7 @@ _WITH_LOOP = """\
 import asyncio
 await asyncio.gather(tool(n=1, text="a"))"""
 
+_CARD = {"parameters": ["n"], "omitted": [], "holds": [0, 2]}
 _ANSWER = encode([{"n": 1, "text": "a", "share": 0.5}])
 _POOL_BYTES = 1 << 14
 _FILL_BYTES = 1 << 19
@@ -44,7 +45,8 @@ _fillers: list[object] = []
 
 
 def _request(code: str, *modules: str) -> bytes:
-    tools = {"tool": ["n"]} if "tool" in code else {}
+    cards = {"tool": _CARD} if "tool" in code else {}
+    tools = {"edition": len(cards), "cards": cards, "functions": list(cards), "needs": []}
     order = {
         "source": code,
         "last_expression": [code.rfind("\n") + 1, len(code)],
@@ -52,7 +54,7 @@ def _request(code: str, *modules: str) -> bytes:
         "returns": False,
         "needs_event_loop": "asyncio" in modules,
         "modules": modules,
-        "calls_tools": bool(tools),
+        "calls_tools": bool(cards),
         "tools": tools,
         "afterwards": "exit",
     }
