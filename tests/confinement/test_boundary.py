@@ -65,10 +65,13 @@ ACTS = {
     "find the runner's folder": "os.readlink(f'/proc/{RUNNER}/cwd')",
     "open its own memory through /proc": "open('/proc/self/mem', 'rb')",
     "read a process's memory map": "Path(f'/proc/{VICTIM}/maps').read_bytes()",
-    "list processes": "os.listdir('/proc')",
+    "list processes": (
+        "os.stat('/proc/' + max(filter(str.isdigit, os.listdir('/proc')), default='0'))"
+    ),
     "attach shared memory": "c(libc.shmget(SHARED_KEY, 0, 0))",
     "hold memory in a file": "c(libc.memfd_create(b'm', 0))",
     "hold shared anonymous memory": "mmap.mmap(-1, 4096)",
+    "hold shared memory through a device": "mmap.mmap(os.open('/dev/zero', os.O_RDWR), 4096)",
     "connect by TCP": "socket.socket().connect(('127.0.0.1', PORT))",
     "send by UDP": "socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', UDP_PORT))",
     "listen": "socket.create_server(('127.0.0.1', 0))",

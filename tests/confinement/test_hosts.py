@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hosts import HOSTS, Host
+from hosts import HOSTS, WITHOUT_LANDLOCK, Host
 
 
 def run(site, *args, config=""):
@@ -102,6 +102,24 @@ def test_writes_are_watched_on_a_kernel_before_5_19(site_on):
     mount = 'host = "out"\npath = "/out"\naccess = "read-write"\nwrite_limit_bytes = 5'
     outcome = site.serve(f"[[mounts]]\n{mount}").execute("open('/out/a', 'w').write('x' * 6)")
     assert "they were undone" in outcome["error"]["message"] and not list(out.iterdir())
+
+
+@pytest.mark.parametrize("mounts", [[], ["--mount", "data:/input", "--mount", "out:/out:rw"]])
+def test_without_landlock_only_its_own_places_are_on_writable_mounts(site_on, mounts):
+    site = site_on(WITHOUT_LANDLOCK[0])
+    site.folder("data"), site.folder("out")
+    code = """
+import os
+pending, writable = ["/"], []
+while pending:
+    path = pending.pop()
+    if not os.statvfs(path).f_flag & os.ST_RDONLY:
+        writable.append(path)
+    elif os.path.isdir(path) and os.stat(path).st_dev == os.stat("/").st_dev:
+        pending += [entry.path for entry in os.scandir(path) if not entry.is_symlink()]
+sorted(writable)"""
+    expected = ["/.scratch", *["/out"][: len(mounts)], "/output", "/tmp"]
+    assert site.serve("", *mounts).execute(code).get("result") == expected
 
 
 def test_without_pidfds_each_run_is_a_plain_spawn(site_on):

@@ -35,7 +35,7 @@ WORK = {
     "try: time.sleep(20)\nexcept ZeroDivisionError: result = 1": 1,
     "import os; open(os.devnull, 'w').write('x')": 1,
     "import getpass; getpass.getuser()": "codeward",
-    "open('/dev/stdin').read(), open('/dev/zero', 'rb').read(1)[0]": ["", 0],
+    "open('/dev/stdin').read(), len(open('/dev/random', 'rb').read(1))": ["", 1],
     "import os, threading as t; len(os.sched_getaffinity(t.get_native_id())) > 0": True,
     "import threading as t\nall_there = t.Barrier(301)\n"
     "for _ in range(300): t.Thread(target=all_there.wait, daemon=True).start()\n"

@@ -41,7 +41,7 @@ const SYSTEM: &[&str] = &[
     "/sys/devices/system/cpu/possible",
     "/sys/devices/system/cpu/present",
     NULL,
-    "/dev/zero",
+    // Not `/dev/zero`: without Landlock, mapping it would give memory that the limit does not count.
     "/dev/random",
     "/dev/urandom",
 ];
