@@ -80,6 +80,7 @@ class Windows:
             input="",
             capture_output=True,
             text=True,
+            errors="backslashreplace",
             timeout=600,
             **self._options(env),
         )
