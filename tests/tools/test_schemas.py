@@ -95,4 +95,4 @@ def test_a_shared_type_is_described_once(serve):
     schema = {"$defs": {"Colour": colours}, "properties": fields}
     described = serve().request("describe", tools=[{"name": "paint", "input_schema": schema}])
     text = described["description"] + described["instructions"]
-    assert text.count('"colour-99"') == 1 and "field_199: ColourType" in text
+    assert text.count('"colour-99"') == 1 and "field_199: Colour = ..." in text
