@@ -17,6 +17,7 @@ use super::examination::{Examination, Examined};
 use super::profile::Profile;
 use super::profiles::Profiles;
 use super::request::{ApprovalRequest, Host, until};
+use super::screening::{Found, Screened, Screening};
 use super::witness::{self, Witness};
 use crate::audit::RunLog;
 use crate::json::{self, Json};
@@ -50,6 +51,15 @@ pub struct Authority<'a> {
     pub profile: &'a Profile,
     pub profiles: &'a Profiles,
     pub is_in_session: bool,
+    pub found: &'a Found,
+}
+
+impl Authority<'_> {
+    /// The filters that see the outcome, which are those under which the run started.
+    pub fn outcome_screening(&self) -> Option<Screening> {
+        let screen = self.ruled.screen.as_ref().filter(|screen| screen.sees_outcome())?;
+        Some(self.found.by(screen))
+    }
 }
 
 pub struct Calls<'a> {
@@ -90,6 +100,8 @@ struct Record {
 pub enum Progress {
     Ended(usize, Answer),
     Late(usize, Duration, BoxFuture<'static, Answer>),
+    /// It has ended so, and the code is told this instead.
+    Withheld(usize, Status, String),
 }
 
 impl<'a> Calls<'a> {
@@ -275,6 +287,9 @@ impl<'a> Calls<'a> {
         self.sent_bytes += record.bytes;
         let withdrawn = record.withdrawn.insert(CancellationToken::new()).clone();
         let tool = ruled.toolbox.tool(&name);
+        let screen = self.in_force.screen.as_ref().filter(|screen| screen.sees_tool(&name));
+        let call = || Call { name: name.clone(), arguments: arguments.clone() };
+        let screening = screen.map(|screen| (self.authority.found.by(screen), call()));
         let mut answer = match tool.configured {
             true if !profiles
                 .get(profile.name())
@@ -288,7 +303,7 @@ impl<'a> Calls<'a> {
             ),
             false => host.start_tool(&name, arguments, withdrawn),
         };
-        self.under_way.push(match tool.timeout {
+        let progress = match tool.timeout {
             None => answer.map(move |answer| Progress::Ended(index, answer)).boxed(),
             Some(limit) => Box::pin(async move {
                 match tokio::time::timeout(limit, &mut answer).await {
@@ -296,6 +311,10 @@ impl<'a> Calls<'a> {
                     Err(_) => Progress::Late(index, limit, answer),
                 }
             }),
+        };
+        self.under_way.push(match screening {
+            Some((screening, call)) => screened(progress, screening, call).boxed(),
+            None => progress,
         });
     }
 
@@ -309,9 +328,15 @@ impl<'a> Calls<'a> {
         let limit = self.authority.profile.limits.result_bytes;
         let (index, answer) = match progress {
             Progress::Ended(index, answer) => {
-                self.sent_bytes -= self.records[index].bytes;
-                self.records[index].withdrawn = None;
+                self.release(index);
                 (index, answer)
+            }
+            Progress::Withheld(index, status, why) => {
+                self.release(index);
+                if self.records[index].status.is_none() {
+                    self.end(channel, index, status, Err(why));
+                }
+                return;
             }
             Progress::Late(index, limit, rest) => {
                 self.under_way.push(rest.map(move |answer| Progress::Ended(index, answer)).boxed());
@@ -348,6 +373,12 @@ impl<'a> Calls<'a> {
         outcome.findings.append(&mut self.findings);
     }
 
+    /// The tool has ended.
+    fn release(&mut self, index: usize) {
+        self.sent_bytes -= self.records[index].bytes;
+        self.records[index].withdrawn = None;
+    }
+
     fn next_index(&self) -> usize {
         self.records.len() - self.waiting.len()
     }
@@ -377,5 +408,16 @@ impl<'a> Calls<'a> {
         if let Some((history, at)) = self.history.as_mut().zip(record.in_history.take()) {
             history.set_status(at, status);
         }
+    }
+}
+
+/// The filters' time is not the tool's. An answer that comes late never reaches the code.
+async fn screened(progress: BoxFuture<'_, Progress>, screening: Screening, call: Call) -> Progress {
+    match progress.await {
+        Progress::Ended(index, answer) => match screening.answer(call, answer).await {
+            Screened::Passed(answer) => Progress::Ended(index, answer),
+            Screened::Withheld(status, why) => Progress::Withheld(index, status, why),
+        },
+        other => other,
     }
 }

@@ -7,7 +7,7 @@ use super::request::{Request, RunError};
 use super::rulebook::Rulebook;
 use crate::analysis::{History, analyse};
 use crate::outcome::{CodeError, Status, Verdict};
-use crate::policy::{Context, Decision, Judge, PolicySet, Ruling};
+use crate::policy::{Context, Decision, Judge, PolicySet, Ruling, Screen};
 use crate::tools::Toolbox;
 
 const MAX_LABEL_BYTES: usize = 16 << 10;
@@ -27,13 +27,16 @@ pub struct Ruled {
     pub toolbox: Arc<Toolbox>,
     pub judge: Judge,
     pub ruling: Ruling,
+    /// Absent if no policy is a filter.
+    pub screen: Option<Screen>,
 }
 
 impl Ruled {
     /// The same run, now under way, as other policies rule on it.
     pub fn under(&self, policies: Arc<PolicySet>) -> Self {
         let judge = Judge { policies, ..self.judge.clone() };
-        Self { toolbox: self.toolbox.clone(), ruling: judge.run_under_way(&self.ruling), judge }
+        let (ruling, screen) = (judge.run_under_way(&self.ruling), judge.screen());
+        Self { toolbox: self.toolbox.clone(), ruling, screen, judge }
     }
 }
 
@@ -66,7 +69,8 @@ impl Case {
                 return (Verdict { status: Status::Error, findings, error }, None);
             }
         };
-        let judgement = judge.run();
+        let mut judgement = judge.run();
+        let screen = judgement.screen.take();
         let is_denied = judgement.decision() == Decision::Deny;
         // After the policies, so that a mistake hides no denial, and before anybody is asked.
         if !is_denied && let Some(error) = mistakes(&judge.program, &self.toolbox, self.is_first) {
@@ -74,7 +78,8 @@ impl Case {
             return (Verdict { status: Status::Error, findings, error }, None);
         }
         let status = if is_denied { Status::Denied } else { Status::Ok };
-        let ruled = judgement.ruling.map(|ruling| Ruled { toolbox: self.toolbox, judge, ruling });
+        let ruled =
+            judgement.ruling.map(|ruling| Ruled { toolbox: self.toolbox, judge, ruling, screen });
         (Verdict { status, findings: judgement.findings, error: None }, ruled)
     }
 }

@@ -11,6 +11,8 @@ use super::case::Ruled;
 use super::ending::excess;
 use super::profile::Profile;
 use super::request::{NoHost, RunError};
+use super::screened_files::ScreenedFiles;
+use super::screening::Found;
 use super::server::Server;
 use super::sessions::{Session, State};
 use super::supervisor::{Job, Supervisor};
@@ -18,6 +20,7 @@ use super::witness::Witness;
 use crate::analysis::{Program, analyse};
 use crate::audit::RunLog;
 use crate::capacity::Held;
+use crate::offload;
 use crate::outcome::{CodeError, Outcome, Status};
 use crate::policy::{Judge, Ruling};
 use crate::tools::Toolbox;
@@ -69,7 +72,7 @@ pub async fn complete(
     output_folder: Option<PathBuf>,
     outcome: &mut Outcome,
 ) -> bool {
-    let Job { hold, history, place, .. } = job;
+    let Job { hold, history, place, authority, .. } = job;
     let (bytes, survives) = {
         let job = Job { hold: &mut *hold, history, place, ..job };
         Supervisor::new(job, worker).finish(outcome).await
@@ -82,7 +85,14 @@ pub async fn complete(
     // Each file is held once as it is, and once in base64.
     let file_bytes = if output_folder.is_some() { 0 } else { changes.bytes() / 3 * 7 };
     hold.resize(bytes + file_bytes).await;
-    outcome.files = changes.collect(output_folder).await;
+    let screening = authority.outcome_screening();
+    if let Some(screening) = &screening {
+        screening.ending(outcome).await;
+    }
+    let patience = Duration::from_secs_f64(authority.profile.limits.timeout_seconds);
+    let inspector = screening.map(|it| Box::new(ScreenedFiles::new(it, patience)) as _);
+    outcome.files = changes.collect(output_folder, inspector).await;
+    authority.found.report(outcome);
     afterwards == Afterwards::Wait
 }
 
@@ -99,10 +109,16 @@ pub async fn end_session(
     let (mut outcome, mut hold) = (Outcome::default(), server.budget.hold(&session.owner));
     // If it has died, watching it will tell how.
     let _ = worker.begin_ending(&Order::last(&program)).await;
-    let Profile { rulebook, limits, .. } = profile;
+    // What it prints and writes is filtered as the last call's outcome would be now.
+    let now = server.profiles.get(profile.name()).unwrap_or_else(|_| session.profile.clone());
+    let (policies, limits) = (now.rulebook.policies.clone(), &profile.limits);
+    let judge = Judge { policies, program, context: state.context.clone().unwrap_or_default() };
+    let bytes = if judge.policies.policies().any(|it| it.filters) { usize::MAX } else { 0 };
+    let (screen, judge) = offload::if_large(bytes, move || (judge.screen(), judge)).await;
     let ruled = Arc::new(Ruled {
         toolbox: Toolbox::new(&[], &[]).expect("no tools are valid tools").into(),
-        judge: Judge { policies: rulebook.policies.clone(), program, context: Arc::default() },
+        judge,
+        screen,
         ruling: Ruling::default(),
     });
     let (log, profiles) = (&RunLog::default(), &server.profiles);
@@ -115,6 +131,7 @@ pub async fn end_session(
             profile,
             profiles,
             is_in_session: true,
+            found: &Found::default(),
         },
         cancel: &CancellationToken::new(),
         timeout: Duration::from_secs_f64(limits.timeout_seconds),

@@ -20,7 +20,10 @@ mod record;
 
 mod profiles;
 
+mod screening;
+
 mod calls;
+mod screened_files;
 
 mod describe;
 mod sessions;

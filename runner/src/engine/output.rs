@@ -28,6 +28,13 @@ pub struct Printed {
     dropped: usize,
 }
 
+/// All that was kept of a stream.
+pub struct Parts {
+    pub start: String,
+    /// If its middle was dropped: how many bytes, and what came after them.
+    pub cut: Option<(usize, String)>,
+}
+
 impl Printed {
     pub fn new(stream: Stream, limit: usize) -> Self {
         let tail_room = if limit < SMALLEST_WITH_TAIL { 0 } else { TAIL_BYTES.min(limit / 2) };
@@ -40,6 +47,31 @@ impl Printed {
     /// Takes in what was read. Half a character waits for its rest.
     pub fn digest(&mut self) {
         self.take_in(whole_characters(&self.unread));
+    }
+
+    pub fn stream(&self) -> Stream {
+        self.stream
+    }
+
+    /// Takes in text as if it had been printed.
+    pub fn add(&mut self, text: &str) {
+        self.unread.extend(text.as_bytes());
+        self.digest();
+    }
+
+    /// Cuts the stream here, where `count` bytes are missing.
+    pub fn skip(&mut self, count: usize) {
+        self.dropped += std::mem::take(&mut self.tail).len() + count;
+    }
+
+    /// Takes in the rest, and gives up all that was kept, without joining it across a cut.
+    pub fn take_parts(&mut self) -> Parts {
+        self.take_in(self.unread.len());
+        let (head, tail) = (self.take(), std::mem::take(&mut self.tail));
+        match self.dropped {
+            0 => Parts { start: head + &tail, cut: None },
+            dropped => Parts { start: head, cut: Some((dropped, tail)) },
+        }
     }
 
     /// Takes in the rest, and joins the end to the start. Returns whether anything was cut.

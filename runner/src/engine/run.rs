@@ -16,6 +16,7 @@ use super::profile::Profile;
 use super::record::Record;
 use super::request::{Host, Request, RunError};
 use super::roster::Stage;
+use super::screening::Found;
 use super::server::Server;
 use super::sessions::{Session, State};
 use super::supervisor::Job;
@@ -289,6 +290,7 @@ impl<'a> Run<'a> {
                 let approved = (ruling.decision == Decision::Ask).then_some(ruling);
                 state.transcript.add(&program.source, approved);
                 state.runs += 1;
+                state.context = Some(ruled.judge.context.clone());
                 Some(&mut state.calls)
             }
             None => own_calls.as_mut(),
@@ -303,6 +305,7 @@ impl<'a> Run<'a> {
                 profile,
                 profiles,
                 is_in_session: self.session.is_some(),
+                found: &Found::default(),
             },
             cancel: &self.cancel,
             timeout,
@@ -345,7 +348,10 @@ impl<'a> Run<'a> {
             // The worker is left only if the code never reached it.
             let folder = self.request.output_folder.clone();
             let ending = execution::end_session(self.server, session, &mut state, folder).await;
-            if let Some(Held { value: Outcome { stdout, stderr, files, .. }, hold }) = ending {
+            if let Some(Held { value: Outcome { stdout, stderr, files, findings, .. }, hold }) =
+                ending
+            {
+                outcome.findings.extend(findings);
                 (outcome.stdout, outcome.stderr, outcome.files) = (stdout, stderr, files);
                 self.hold = hold;
             }

@@ -16,7 +16,7 @@ use crate::analysis::{History, Program, working_bytes};
 use crate::capacity::{Budget, Claimant, Hold, Shares};
 use crate::config::Limits;
 use crate::offload;
-use crate::policy::CallHistory;
+use crate::policy::{CallHistory, Context};
 use crate::worker::Lease;
 
 /// The open sessions.
@@ -49,6 +49,8 @@ pub struct State {
     pub transcript: Transcript,
     /// The calls that reached the worker.
     pub runs: usize,
+    /// What the policies were told of the last of them.
+    pub context: Option<Arc<Context>>,
     pub last_used: Instant,
     history: Arc<History>,
     /// The history with the last call added, which is worked out while nobody waits for it.
@@ -87,6 +89,7 @@ impl Sessions {
             calls: CallHistory::default(),
             transcript: Transcript::default(),
             runs: 0,
+            context: None,
             last_used: Instant::now(),
             history: Arc::default(),
             next_history: None,

@@ -15,6 +15,7 @@ use super::ending::{self, End};
 use super::examination::Examined;
 use super::output::Printed;
 use super::request::Stream;
+use super::screening::Screening;
 use crate::capacity::{Hold, Place};
 use crate::json::Json;
 use crate::offload;
@@ -55,6 +56,8 @@ pub struct Supervisor<'a> {
     reviewer: Reviewer<'a>,
     stdout: Printed,
     stderr: Printed,
+    /// Present if the streams are held back for filters, with whether the host wants them then.
+    held_back: Option<(Screening, bool)>,
     /// Output that the host is still taking.
     passing_on: Option<BoxFuture<'static, ()>>,
     /// Answers to the worker's own requests, in order.
@@ -68,6 +71,9 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(mut job: Job<'a>, worker: &'a mut Lease) -> Self {
         let (limits, host) = (&job.authority.profile.limits, job.authority.host);
+        let guards = job.authority.outcome_screening().filter(|it| it.screen.guards_outcome());
+        let held_back = guards.map(|screening| (screening, std::mem::take(&mut job.streaming)));
+        let room = |limit| if held_back.is_some() { Screening::room_for(limit) } else { limit };
         Self {
             worker,
             calls: Calls::new(job.authority, job.history.take()),
@@ -77,8 +83,9 @@ impl<'a> Supervisor<'a> {
                 job.cancel,
                 limits.approval_timeout_seconds,
             ),
-            stdout: Printed::new(Stream::Stdout, limits.stdout_bytes),
-            stderr: Printed::new(Stream::Stderr, limits.stderr_bytes),
+            stdout: Printed::new(Stream::Stdout, room(limits.stdout_bytes)),
+            stderr: Printed::new(Stream::Stderr, room(limits.stderr_bytes)),
+            held_back,
             passing_on: None,
             services: FuturesOrdered::new(),
             deadline: Instant::now() + job.timeout,
@@ -106,6 +113,12 @@ impl<'a> Supervisor<'a> {
         }
         self.read_left().await;
         let bytes = self.bytes() + outcome.result.as_ref().map_or(0, |it| 2 * it.as_str().len());
+        if let Some((screening, streaming)) = self.held_back.take() {
+            let limits = &self.job.authority.profile.limits;
+            screening.stream(&mut self.stdout, limits.stdout_bytes).await;
+            screening.stream(&mut self.stderr, limits.stderr_bytes).await;
+            self.job.streaming = streaming;
+        }
         outcome.stdout_truncated = self.stdout.close();
         outcome.stderr_truncated = self.stderr.close();
         self.pass_on_left().await;

@@ -55,10 +55,10 @@ impl Screen {
         &self.scopes
     }
 
-    /// The faults of filters that could not say what they want to see. An enforced one denies a run
+    /// The filters that could not say what they want to see. An enforced one denies a run
     /// that has yet to start, and refuses every text of one that is under way.
-    pub fn faults(&self) -> impl Iterator<Item = &Finding> {
-        self.scopes.iter().flat_map(|scope| &scope.findings)
+    pub(super) fn faults(&self) -> impl Iterator<Item = &Opinion> {
+        self.scopes.iter().filter(|scope| scope.decision == Decision::Deny)
     }
 
     /// Whether any filter sees this tool's answers and errors.
@@ -108,6 +108,12 @@ impl Screen {
             }
         }
         Treated { body: Some(content.body), is_replaced, opinions }
+    }
+}
+
+impl std::fmt::Debug for Screen {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_list().entries(self.scopes()).finish()
     }
 }
 

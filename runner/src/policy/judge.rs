@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::loaded::Policy;
 use super::wasm::{Question, Subject};
-use super::{Call, Circumstances, Context, Decision, Opinion, PolicySet, Ruling};
+use super::{Call, Circumstances, Context, Decision, Opinion, PolicySet, Ruling, Screen};
 use crate::analysis::Program;
 use crate::outcome::Finding;
 
@@ -32,6 +32,8 @@ pub struct Judgement {
     pub validators: Vec<Opinion>,
     /// Each approver's own answer.
     pub approvers: Vec<Opinion>,
+    /// What the filters want to see, if there are any and the code got as far as the approvers.
+    pub screen: Option<Screen>,
 }
 
 impl Judge {
@@ -42,12 +44,21 @@ impl Judge {
         let mut findings: Vec<_> = found.cloned().collect();
         findings.sort_by_key(|finding| finding.span.start);
         if findings.iter().any(|finding| finding.enforced) {
-            return Judgement { findings, ruling: None, validators, approvers: Vec::new() };
+            return Judgement {
+                findings,
+                ruling: None,
+                validators,
+                approvers: Vec::new(),
+                screen: None,
+            };
         }
         let approvers = self.ask(Question::Run, |policy| policy.info.approves);
-        let ruling = Ruling::combine(approvers.clone());
+        let screen = self.screen();
+        // A filter that cannot say what it wants to see denies the run.
+        let faults = screen.iter().flat_map(Screen::faults);
+        let ruling = Ruling::combine(approvers.iter().chain(faults).cloned().collect());
         findings.extend(ruling.findings.iter().cloned());
-        Judgement { findings, ruling: Some(ruling), validators, approvers }
+        Judgement { findings, ruling: Some(ruling), validators, approvers, screen }
     }
 
     /// The ruling for the further calls of a run that started under other policies, with the ruling

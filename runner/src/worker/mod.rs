@@ -16,6 +16,7 @@ mod setup;
 mod shim;
 
 pub use confine::Confinement;
+pub(crate) use files::inspector::{Inspected, Inspector};
 pub(crate) use lease::{Lease, NotBegun};
 pub(crate) use pool::{Demand, Exit, Pool, Probed, Worker};
 pub(crate) use protocol::{Afterwards, Channel, FromWorker, Order, Service, ToWorker, Violation};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cap_std::fs::OpenOptions;
 
+use super::inspector::{Inspected, Inspector};
 use super::place::Place;
 use super::scratch::Scratch;
 use super::tracker::{Change, Tracker};
@@ -18,6 +19,8 @@ const MAX_LISTED: usize = 10_000;
 const MAX_LIST_BYTES: usize = 1 << 20;
 /// The keys, quotes and size of one entry.
 const ENTRY_BYTES: usize = 56;
+
+const LEFT_IN_MOUNT: &str = "a filter would change it, and it stays in its mount as it was written";
 
 /// The files that a call made or changed, not yet read.
 #[derive(Default)]
@@ -78,25 +81,35 @@ impl Changes {
     }
 
     /// Reads the files, or copies them to `folder`.
-    pub async fn collect(self, folder: Option<PathBuf>) -> Vec<ReturnedFile> {
+    pub async fn collect(
+        self,
+        folder: Option<PathBuf>,
+        mut inspector: Option<Box<dyn Inspector>>,
+    ) -> Vec<ReturnedFile> {
         if self.list.files.is_empty() {
             return Vec::new();
         }
         crate::offload::run(move || match folder.zip(self.origin.as_ref()) {
-            Some((folder, origin)) => origin.save(&folder),
-            None => self.read(),
+            Some((folder, origin)) => origin.save(&folder, &mut inspector),
+            None => self.read(&mut inspector),
         })
         .await
     }
 
-    fn read(mut self) -> Vec<ReturnedFile> {
+    fn read(mut self, inspector: &mut Option<Box<dyn Inspector>>) -> Vec<ReturnedFile> {
         for (file, source) in self.list.files.iter_mut().zip(self.sources) {
-            let Some((place, path)) = source else { continue };
-            let mut data = Vec::with_capacity(file.size as usize);
-            match content(&place, &path, file.size).and_then(|mut from| from.read_to_end(&mut data))
-            {
-                Ok(size) => (file.size, file.data) = (size as u64, Some(data)),
-                Err(error) => file.omitted = Some(format!("it cannot be read: {error}")),
+            inspector.iter_mut().for_each(|inspector| inspector.name(file));
+            let Some((place, path)) = source.filter(|_| file.omitted.is_none()) else { continue };
+            let data = inspected(&place, &path, file, inspector).and_then(|found| match found {
+                Inspected::Replaced(data) => Ok(data),
+                Inspected::Kept(mut from) => {
+                    let mut data = Vec::with_capacity(file.size as usize);
+                    from.read_to_end(&mut data).map(|_| data).map_err(unreadable)
+                }
+            });
+            match data {
+                Ok(data) => (file.size, file.data) = (data.len() as u64, Some(data)),
+                Err(why) => file.omitted = Some(why),
             }
         }
         self.list.finish(None)
@@ -106,23 +119,33 @@ impl Changes {
 impl Origin {
     /// Saves every private file, even one that the list has no room for. A mount's files are on
     /// the host already.
-    fn save(&self, folder: &Path) -> Vec<ReturnedFile> {
+    fn save(&self, folder: &Path, inspector: &mut Option<Box<dyn Inspector>>) -> Vec<ReturnedFile> {
         let (mut list, mut room) = (List::default(), self.limits.scratch_bytes);
         let mut unsaved = 0;
         self.tracker.changes(&mut |place, path, change| {
             let mut file = entry(place.name(path), change);
+            inspector.iter_mut().for_each(|inspector| inspector.name(&mut file));
             if file.omitted.is_none() {
                 let saved = match (&place.mounted, room.checked_sub(file.size)) {
-                    (Some((_, host)), _) => Ok(host.iter().chain(path).collect()),
+                    (Some((_, host)), _) => may_point_to(place, path, &file, inspector)
+                        .map(|()| host.iter().chain(path).collect()),
                     // Holes and hard links let files claim far more than they took.
                     (None, None) => {
                         Err(format!("over the limit scratch_bytes ({})", self.limits.scratch_bytes))
                     }
                     (None, Some(left)) => {
                         room = left;
-                        content(place, path, file.size)
-                            .and_then(|from| copy(from, &folder.join(&file.path)))
-                            .map_err(|error| format!("it cannot be saved: {error}"))
+                        inspected(place, path, &file, inspector).and_then(|found| {
+                            let wanted = folder.join(&file.path);
+                            let saved = match found {
+                                Inspected::Kept(from) => copy(from, &wanted),
+                                Inspected::Replaced(data) => {
+                                    file.size = data.len() as u64;
+                                    copy(&data[..], &wanted)
+                                }
+                            };
+                            saved.map_err(|error| format!("it cannot be saved: {error}"))
+                        })
                     }
                 };
                 file.omitted = saved.as_ref().err().cloned();
@@ -183,8 +206,35 @@ fn entry(path: String, change: Change) -> ReturnedFile {
     ReturnedFile { path, media_type: media_type.into(), size, data: None, host: None, omitted }
 }
 
-fn content(place: &Place, path: &Path, size: u64) -> io::Result<io::Take<std::fs::File>> {
-    Ok(place.open(path, OpenOptions::new().read(true))?.into_std().take(size))
+fn inspected(
+    place: &Place,
+    path: &Path,
+    file: &ReturnedFile,
+    inspector: &mut Option<Box<dyn Inspector>>,
+) -> Result<Inspected, String> {
+    let opened = place.open(path, OpenOptions::new().read(true)).map_err(unreadable)?;
+    let from = Box::new(opened.into_std().take(file.size));
+    match inspector {
+        Some(inspector) => inspector.content(file, from),
+        None => Ok(Inspected::Kept(from)),
+    }
+}
+
+/// The caller is told where a mount's file is only if that shows nothing that the inspector hides.
+fn may_point_to(
+    place: &Place,
+    path: &Path,
+    file: &ReturnedFile,
+    inspector: &mut Option<Box<dyn Inspector>>,
+) -> Result<(), String> {
+    let is_kept = inspector.is_none()
+        || (file.path == place.name(path)
+            && matches!(inspected(place, path, file, inspector)?, Inspected::Kept(_)));
+    if is_kept { Ok(()) } else { Err(LEFT_IN_MOUNT.into()) }
+}
+
+fn unreadable(error: io::Error) -> String {
+    format!("it cannot be read: {error}")
 }
 
 /// Writes a new file at `wanted`, or with a number added if that name is taken. Returns its path.

@@ -2,6 +2,7 @@
 
 mod backup;
 pub mod changes;
+pub mod inspector;
 // Only Linux can report a worker's writes.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 mod journal;
