@@ -63,6 +63,8 @@ set_up_tests() {
   need_rust_target wasm32-wasip2
   need_environment .venv python3 --requirement tests/requirements.txt
   PATH=$PWD/.venv/bin:$PATH
+  # Debian's numpy has no program of its own but this one.
+  need_program /usr/bin/f2py3 python3-numpy || echo "The test of Debian's numpy cannot run." >&2
   need_program nginx nginx || echo "The test of two replicas cannot run without it." >&2
   need_reference_programs || echo "The tests in tests/reference cannot run." >&2
 }

@@ -38,6 +38,7 @@ def test_a_file_replaced_by_rename(site):
 def test_a_working_directory_replaced_by_rename(site):
     site.folder("out")
     client = site.serve("", "--mount", "out:/output:rw")
+    client.execute("1")
     for version in "123":
         (site.path / "out").rename(site.path / f"before-{version}")
         site.folder("out"), site.file("out/a", version)
