@@ -95,5 +95,6 @@ def test_no_description_passes_2048_characters(connect, tmp_path, tools, mounts)
         return send(call)["result"]["content"][0]["text"]
 
     last_rule = "Give getattr only a literal name"
-    assert (last_rule in listed[0]["description"]) == (not mounts) and last_rule in find("")
+    assert last_rule in listed[0]["description"] and last_rule in find("")
+    assert not mounts or f"/data/{mounts - 1}" in find("")
     assert not tools or find(f"shelf {tools - 1}").startswith(f"async def tool_{tools - 1}(")

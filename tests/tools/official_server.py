@@ -6,6 +6,7 @@ from typing import Any
 
 import uvicorn
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 
 TOKEN = "s3cret-0123456789"
@@ -31,6 +32,12 @@ def echo(value: dict[str, Any]) -> dict[str, Any]:
 @server.tool()
 def fail() -> str:
     raise ToolError(f"the key {TOKEN} has expired")
+
+
+@server.tool()
+async def learn(name: str, context: Context) -> None:
+    server.add_tool(lambda: "learnt", name=name)
+    await context.notify_tools_changed()
 
 
 if sys.argv[1:]:

@@ -51,6 +51,8 @@ def test_an_official_servers_tools_are_callable(serve, remote, transport):
         runner, "await echo(value=dict(a=[None] * 600_000))"
     )
     assert "the key [redacted] has expired" in error_of(runner, "await fail()")
+    value_of(runner, "await learn('juggle')")
+    wait_until(lambda: runner.execute("await juggle()").get("result") == "learnt")
 
 
 def test_a_refused_credential_stops_a_start_that_requires_the_server(codeward, tmp_path, remote):

@@ -6,7 +6,6 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::profile::Profile;
-use super::rulebook::Rulebook;
 use crate::config::{Config, Isolation, Mode};
 use crate::tools::{ToolSpec, Toolbox, index, signatures};
 use crate::worker::Pool;
@@ -64,8 +63,11 @@ pub fn describe_within(profile: &Profile, tools: &[ToolSpec], most: usize) -> De
     if let Some(whole) = whole.filter(|text| text.len() <= most) {
         return Description::new(whole, instructions, None);
     }
-    let mut description = format!("{}\n\n{instructions}", without_stubs(profile, tools));
+    let purpose = without_stubs(profile, tools);
+    let mut description = format!("{purpose}\n\n{instructions}");
     if description.len() > most {
+        // The rules come first, since breaking one costs the model a turn.
+        description = format!("{purpose}{}\n\n{}", rules(profile), usage(profile, tools));
         let fitting = description.floor_char_boundary(most.saturating_sub(READ_ON.len()));
         description.truncate(description[..fitting].rfind('\n').unwrap_or(fitting));
         description += READ_ON;
@@ -137,7 +139,11 @@ fn without_stubs(profile: &Profile, tools: &[ToolSpec]) -> String {
 }
 
 fn instructions(profile: &Profile, tools: &[ToolSpec]) -> String {
-    let (pool, Rulebook { config, policies, .. }) = (&profile.workers.pool, &profile.rulebook);
+    usage(profile, tools) + &rules(profile)
+}
+
+fn usage(profile: &Profile, tools: &[ToolSpec]) -> String {
+    let (pool, config) = (&profile.workers.pool, &profile.rulebook.config);
     let mut points = vec![
         "Each run starts afresh, unless it is in a session. Standard input is empty.".to_owned(),
         format!(
@@ -165,16 +171,20 @@ fn instructions(profile: &Profile, tools: &[ToolSpec]) -> String {
         points.push(format!("These import at once: {}.", config.preload.join(", ")));
     }
     points.extend(files(config, pool));
-    let mut instructions = format!("Use `execute_code` to run Python.\n- {}", points.join("\n- "));
+    format!("Use `execute_code` to run Python.\n- {}", points.join("\n- "))
+}
 
-    let enforced = policies.policies().filter(|policy| policy.mode == Mode::Enforce);
+/// A paragraph to append, or nothing.
+fn rules(profile: &Profile) -> String {
+    let policies = profile.rulebook.policies.policies();
+    let enforced = policies.filter(|policy| policy.mode == Mode::Enforce);
     let rules: Vec<_> =
         enforced.map(|policy| policy.instructions.trim()).filter(|text| !text.is_empty()).collect();
-    if !rules.is_empty() {
-        instructions += "\n\nCode that breaks one of these rules is refused before it runs:\n- ";
-        instructions += &rules.join("\n- ");
+    if rules.is_empty() {
+        return String::new();
     }
-    instructions
+    let heading = "Code that breaks one of these rules is refused before it runs:";
+    format!("\n\n{heading}\n- {}", rules.join("\n- "))
 }
 
 fn files(config: &Config, pool: &Pool) -> Vec<String> {

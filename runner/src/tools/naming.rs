@@ -81,7 +81,11 @@ pub fn nearest<'a>(given: &str, choices: impl IntoIterator<Item = &'a str>) -> O
         let choice = plain(choice);
         let is_part = given.len().min(choice.len()) > 1
             && (choice.contains(&given) || given.contains(&choice));
-        let spelling = strsim::normalized_damerau_levenshtein(&given, &choice);
+        // Comparing takes time by the product of the lengths.
+        let spelling = match given.len().max(choice.len()) > 2 * given.len().min(choice.len()) {
+            true => 0.0,
+            false => strsim::normalized_damerau_levenshtein(&given, &choice),
+        };
         if is_part { spelling.max(LEAST_LIKENESS) } else { spelling }
     };
     let scored = choices.into_iter().map(|choice| (likeness(choice), choice));

@@ -31,6 +31,8 @@ pub struct Syntax<'a> {
     nodes: &'a [Node],
     /// The nodes that use, define or import each name.
     mentions: FxHashMap<&'a str, Vec<usize>>,
+    /// The names that stand anywhere but as a callee, and so may have been bound.
+    not_only_called: FxHashSet<&'a str>,
     /// The name that each call's callee is, by where it starts.
     callees: FxHashMap<u32, usize>,
     /// By each `try`, what its handlers name. A handler that may catch anything gives `Exception`.
@@ -40,12 +42,13 @@ pub struct Syntax<'a> {
 
 impl<'a> Syntax<'a> {
     pub fn of(program: &'a Program) -> Self {
-        let (mentions, callees, caught) = Default::default();
+        let (mentions, not_only_called, callees, caught) = Default::default();
         let swallows = SWALLOWING.iter().any(|word| program.source.contains(word));
-        let mut syntax = Self { nodes: program.tree(), mentions, callees, caught, swallows };
+        let mut syntax = Self { nodes: program.tree(), mentions, not_only_called, callees, caught, swallows };
         for (at, node) in program.tree().iter().enumerate() {
             if let Some(name) = node.value.as_deref().filter(|_| node.kind != K::Constant) {
                 syntax.mentions.entry(name).or_default().push(at);
+                syntax.not_only_called.extend((node.field != "func").then_some(name));
             }
             if node.kind == K::Name && node.field == "func" {
                 syntax.callees.insert(node.span.start, at);
@@ -167,10 +170,8 @@ impl<'a> Syntax<'a> {
                 !is_its_own && !["close", "send", "throw"].contains(&name)
             }),
             (K::Call, "args") => {
-                let is_reader = first.value.as_deref().is_some_and(|name| READERS.contains(&name));
-                first.kind == K::Name
-                    && is_reader
-                    && self.mentions(parent + 1).all(|at| self.nodes[at].field == "func")
+                let is_reader = |name| READERS.contains(&name) && !self.not_only_called.contains(name);
+                first.kind == K::Name && first.value.as_deref().is_some_and(is_reader)
             }
             _ => false,
         }

@@ -126,6 +126,16 @@ impl ConfiguredTools {
         self.directory().is_incomplete()
     }
 
+    /// Whether a call would be made now, and not be refused as [`WITHDRAWN`].
+    pub fn can_call(&self, name: &str) -> bool {
+        self.callable(name).is_some()
+    }
+
+    fn callable(&self, name: &str) -> Option<(Arc<Source>, Target)> {
+        let (place, target) = self.directory().find(name)?;
+        Some((self.sources[place].clone(), target)).filter(|(source, _)| !source.calls.is_closed())
+    }
+
     /// Calls a tool. Dropping the future abandons the call and ends its process.
     pub fn call(
         &self,
@@ -133,9 +143,7 @@ impl ConfiguredTools {
         arguments: Json,
         identity: Identity,
     ) -> BoxFuture<'static, Result<Json, String>> {
-        let found = self.directory().find(name);
-        let found = found.map(|(place, target)| (self.sources[place].clone(), target));
-        let Some((source, target)) = found.filter(|(source, _)| !source.calls.is_closed()) else {
+        let Some((source, target)) = self.callable(name) else {
             return ready(Err(WITHDRAWN.into())).boxed();
         };
         let calls = source.calls.clone();
