@@ -16,6 +16,8 @@ use crate::json::Json;
 
 /// Words by which code may read a function's documentation.
 const HELPING: [&str; 3] = ["help", "__doc__", "getdoc"];
+/// So few functions cost next to nothing to define.
+const FEW: usize = 16;
 
 #[derive(Default)]
 pub struct Offer {
@@ -77,6 +79,11 @@ impl Offer {
             {
                 offer.functions.push(word);
             }
+        }
+        if self.specs.len() <= FEW && source.contains("await") {
+            // Python suggests the nearest name for a mistyped one only among those that it has.
+            let names = self.entries.keys().map(String::as_str);
+            offer.functions = names.filter(|name| self.is_function(name)).collect();
         }
         offer.needs.extend((!is_alone || may_reach_any_global(source)).then_some("all"));
         offer.needs.extend(needs_help.then_some("help"));

@@ -44,7 +44,8 @@ impl<'a> Syntax<'a> {
     pub fn of(program: &'a Program) -> Self {
         let (mentions, not_only_called, callees, caught) = Default::default();
         let swallows = SWALLOWING.iter().any(|word| program.source.contains(word));
-        let mut syntax = Self { nodes: program.tree(), mentions, not_only_called, callees, caught, swallows };
+        let mut syntax =
+            Self { nodes: program.tree(), mentions, not_only_called, callees, caught, swallows };
         for (at, node) in program.tree().iter().enumerate() {
             if let Some(name) = node.value.as_deref().filter(|_| node.kind != K::Constant) {
                 syntax.mentions.entry(name).or_default().push(at);
@@ -170,7 +171,8 @@ impl<'a> Syntax<'a> {
                 !is_its_own && !["close", "send", "throw"].contains(&name)
             }),
             (K::Call, "args") => {
-                let is_reader = |name| READERS.contains(&name) && !self.not_only_called.contains(name);
+                let is_reader =
+                    |name| READERS.contains(&name) && !self.not_only_called.contains(name);
                 first.kind == K::Name && first.value.as_deref().is_some_and(is_reader)
             }
             _ => false,
