@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use libc::{c_long, pid_t, ptrace_syscall_info};
+use libc::{c_long, pid_t};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -83,21 +83,20 @@ enum Stop {
 }
 
 fn stop(thread: pid_t) -> Option<Stop> {
-    // SAFETY: the structure holds only numbers, the kernel fills no more than its size, and `op`
-    // says which part of the union it filled.
+    // The `libc` crate has these and `ptrace_syscall_info` only for glibc.
+    const GET_SYSCALL_INFO: c_long = 0x420e;
+    const ENTRY: u8 = 1;
+    const EXIT: u8 = 2;
+    let mut info = [0u64; 10];
+    // SAFETY: the kernel writes no more than the size that it is given.
     unsafe {
-        let mut info: ptrace_syscall_info = std::mem::zeroed();
-        let (what, size) = (libc::PTRACE_GET_SYSCALL_INFO as c_long, size_of_val(&info));
-        libc::syscall(libc::SYS_ptrace, what, thread, size, &raw mut info);
-        match info.op {
-            libc::PTRACE_SYSCALL_INFO_ENTRY => {
-                Some(Stop::Before(info.u.entry.nr, info.u.entry.args))
-            }
-            libc::PTRACE_SYSCALL_INFO_EXIT if info.u.exit.is_error != 0 => {
-                Some(Stop::Failed(-info.u.exit.sval as i32))
-            }
-            _ => None,
-        }
+        libc::syscall(libc::SYS_ptrace, GET_SYSCALL_INFO, thread, size_of_val(&info), &raw mut info)
+    };
+    let [kind, _instruction, _stack, call_or_result, arguments @ ..] = info;
+    match kind.to_ne_bytes()[0] {
+        ENTRY => Some(Stop::Before(call_or_result, arguments)),
+        EXIT if (call_or_result as i64) < 0 => Some(Stop::Failed(-(call_or_result as i32))),
+        _ => None,
     }
 }
 
