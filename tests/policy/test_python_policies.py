@@ -129,6 +129,12 @@ calls = [
   { tool = "pay", arguments = { to = "ann", amount = 0.2 }, verdict = "allow" },
   { tool = "pay", arguments = { to = "ann", amount = 1e-9 }, verdict = "deny", message = "used" },
 ]
+texts = [
+  { kind = "stdout", text = "six", verdict = "replace", becomes = "SIX", rules = ["no"] },
+  { kind = "result", value = ["x"], verdict = "replace", becomes = ["X"] },
+  { kind = "file", name = "a.txt", text = "one", verdict = "keep" },
+  { kind = "answer", name = "pay", arguments = { amount = 0 }, text = "1", verdict = "refuse" },
+]
 """
 
 
@@ -148,3 +154,17 @@ def test_it_can_use_origins_budgets_and_filters(codeward, toolchains, tmp_path):
     call = ["-c", "f(to='ann')", "--call", 'pay={"to": "ann", "amount": -1}']
     explained = codeward("policy", "explain", "--config", config, *call).stdout
     assert "raised ValueError: an amount must be from 0" in explained
+
+    call = ["-c", "f(to='a', amount=1)", "--call", 'pay={"to": "a", "amount": 0.1} ["x"]']
+    explained = codeward("policy", "explain", "--config", config, *call, "--stdout=six").stdout
+    assert 'the code gets: ["X"]' in explained and "the caller gets: SIX" in explained
+
+    for right, wrong, shown in [
+        ('"SIX"', '"six"', "actual:   replace SIX"),
+        ('["X"]', '["x"]', 'actual:   replace ["X"]'),
+        ('["no"]', "[]", "no: changed stdout"),
+        ("arguments = { amount = 0 }, ", "", "raised KeyError"),
+    ]:
+        (tmp_path / "cases.toml").write_text(GOVERNED.replace(right, wrong))
+        done = codeward("policy", "test", tmp_path, "--component", tmp_path / "policy.wasm")
+        assert done.returncode == 1 and shown in done.stdout, done.stdout

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use super::text_case::TextCase;
 use crate::json::Json;
 use crate::outcome::Status;
 use crate::policy::{Context, Decision, MountInfo, Origins, json_of};
@@ -30,6 +31,7 @@ pub(super) struct Case {
     pub rules: Option<Vec<String>>,
     pub findings: Option<Vec<ExpectedFinding>>,
     pub calls: Vec<CallCase>,
+    pub texts: Vec<TextCase>,
     /// The policy should refuse the settings, with this in its message.
     pub settings_error: Option<String>,
     pub mutate: Option<bool>,
@@ -91,17 +93,19 @@ impl Case {
     /// A case that expects nothing, or tests nothing, would always pass.
     pub fn check(&self) -> Result<()> {
         ensure!(!self.name.is_empty(), "it needs a `name`");
+        let goes_on = !self.calls.is_empty() || !self.texts.is_empty();
         ensure!(
-            self.verdict.is_some() || self.settings_error.is_some() || !self.calls.is_empty(),
-            "it needs a `verdict` (\"allow\", \"ask\" or \"deny\"), `calls` or a `settings_error`"
+            self.verdict.is_some() || self.settings_error.is_some() || goes_on,
+            "it needs a `verdict` (\"allow\", \"ask\" or \"deny\"), `calls`, `texts` or a \
+             `settings_error`"
         );
         ensure!(
-            self.settings_error.is_none() || (self.verdict.is_none() && self.calls.is_empty()),
-            "with a `settings_error` there is no `verdict` and there are no `calls`"
+            self.settings_error.is_none() || (self.verdict.is_none() && !goes_on),
+            "with a `settings_error` there is no `verdict` and there are no `calls` or `texts`"
         );
         ensure!(
-            self.verdict != Some(Decision::Deny) || self.calls.is_empty(),
-            "a denied run makes no `calls`; give the call its own `verdict`"
+            self.verdict != Some(Decision::Deny) || !goes_on,
+            "a denied run makes no `calls` or `texts`; give each its own `verdict`"
         );
         Ok(())
     }
@@ -120,9 +124,10 @@ impl Case {
             })
         });
         let mut tools = listed.collect::<Result<Vec<_>>>()?;
-        for call in &self.calls {
-            if tools.iter().all(|tool| tool.name != call.tool) {
-                tools.push(ToolSpec { name: call.tool.clone(), ..ToolSpec::default() });
+        let called = self.calls.iter().map(|call| call.tool.as_str());
+        for name in called.chain(self.texts.iter().filter_map(TextCase::tool)) {
+            if tools.iter().all(|tool| tool.name != name) {
+                tools.push(ToolSpec { name: name.into(), ..ToolSpec::default() });
             }
         }
         Ok(Context {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::case::{Case, ExpectedFinding, Spent, as_json};
 use super::case_file::CaseFile;
@@ -15,7 +15,9 @@ use super::mutate::{Mutant, mutants};
 use super::rehearsal::Rehearsal;
 use crate::analysis::{History, Program, analyse};
 use crate::outcome::Status;
-use crate::policy::{Call, Component, Decision, Judge, Judgement, PolicyInfo, PolicySet};
+use crate::policy::{
+    Call, Component, Decision, FAULT_RULE, Judge, Judgement, PolicyInfo, PolicySet, Treated,
+};
 use crate::reload::PolicySets;
 use crate::tools::Toolbox;
 
@@ -213,7 +215,21 @@ impl Harness {
             }
             let usual = if step.verdict == Decision::Deny { Status::Denied } else { Status::Ok };
             let answer = step.answer.as_ref().map(as_json).transpose()?;
-            rehearsal.end(call, &ruling, step.status.unwrap_or(usual), answer.as_ref());
+            let treated = rehearsal.end(call, &ruling, step.status.unwrap_or(usual), answer);
+            let mut findings = treated.iter().flat_map(Treated::findings);
+            if let Some(fault) = findings.find(|finding| finding.rule == FAULT_RULE) {
+                bail!("call {number}: {}", fault.message);
+            }
+        }
+        for (text, number) in case.texts.iter().zip(1..) {
+            let treated =
+                rehearsal.treat(text.content().with_context(|| format!("text {number}"))?);
+            self.decisions += 1;
+            if let Err(difference) = text.compare(&treated) {
+                result.printed = treated.opinions.iter().map(|it| &*it.printed).collect();
+                bail!("text {number}\n{difference}");
+            }
+            self.fired.extend(treated.findings().map(|it| (it.policy.clone(), it.rule.clone())));
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ mod mutate;
 mod project;
 mod rehearsal;
 pub mod replay;
+mod text_case;
 
 pub use case_file::case_files;
 pub use harness::{CaseResult, Harness, Target};

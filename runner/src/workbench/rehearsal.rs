@@ -5,12 +5,16 @@ use std::sync::Arc;
 use super::books::Books;
 use crate::json::Json;
 use crate::outcome::Status;
-use crate::policy::{Call, CallHistory, Circumstances, Judge, Origins, Ruling};
+use crate::policy::{
+    Body, Call, CallHistory, Circumstances, Content, ContentKind, Judge, Origins, Ruling, Screen,
+    Treated,
+};
 
 /// Takes a run through its calls, for a case or an explanation. Budgets start empty.
 pub struct Rehearsal {
     judge: Judge,
     run: Ruling,
+    screen: Option<Screen>,
     history: CallHistory,
     pub(super) books: Arc<Books>,
 }
@@ -18,7 +22,13 @@ pub struct Rehearsal {
 impl Rehearsal {
     /// For a run that started under the ruling `run`.
     pub fn new(judge: Judge, run: Ruling) -> Self {
-        Self { judge, run, history: CallHistory::default(), books: Arc::default() }
+        Self {
+            screen: judge.screen(),
+            judge,
+            run,
+            history: CallHistory::default(),
+            books: Arc::default(),
+        }
     }
 
     /// The run was given this input.
@@ -39,13 +49,40 @@ impl Rehearsal {
         self.judge.call(&self.run, call, Circumstances { earlier, origins, totals })
     }
 
-    /// How that call ended, and what the code got from it.
-    pub fn end(&mut self, call: Call, ruling: &Ruling, status: Status, answer: Option<&Json>) {
-        if !matches!(status, Status::Denied | Status::NotApproved) {
+    /// How that call ended. Returns what the filters make of its answer, if it was made.
+    pub fn end(
+        &mut self,
+        call: Call,
+        ruling: &Ruling,
+        status: Status,
+        answer: Option<Json>,
+    ) -> Option<Treated> {
+        let was_made = !matches!(status, Status::Denied | Status::NotApproved);
+        if was_made {
             self.books.book(&ruling.spending.charges);
-            answer.inspect(|answer| self.history.provenance().add_answer(&call.name, answer));
+        }
+        let treated = answer.filter(|_| was_made).map(|answer| {
+            let (name, arguments) = (Some(call.name.clone()), Some(call.arguments.clone()));
+            self.treat(Content {
+                kind: ContentKind::Answer,
+                name,
+                arguments,
+                body: Body::Json(answer),
+            })
+        });
+        if let Some(Treated { body: Some(Body::Json(left)), .. }) = &treated {
+            self.history.provenance().add_answer(&call.name, left);
         }
         let index = self.history.push(call);
         self.history.set_status(index, status);
+        treated
+    }
+
+    /// What the filters make of a text.
+    pub fn treat(&self, content: Content) -> Treated {
+        match &self.screen {
+            Some(screen) => screen.treat(content),
+            None => Treated { body: Some(content.body), is_replaced: false, opinions: Vec::new() },
+        }
     }
 }

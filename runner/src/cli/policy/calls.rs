@@ -1,9 +1,9 @@
-//! The tool calls that `explain` decides after the run.
+//! The tool calls and output that `explain` decides after the run.
 
 use std::fmt::{self, Display};
 
 use codeward::outcome::Finding;
-use codeward::policy::{Amount, Call, Decision, Origins};
+use codeward::policy::{Amount, Body, Call, Content, ContentKind, Decision, Origins, Treated};
 use codeward::workbench::Rehearsal;
 use codeward::{Json, Status};
 use serde::Serialize;
@@ -44,6 +44,32 @@ pub struct Explained {
     totals: Vec<Amount>,
     charges: Vec<Amount>,
     printed: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answer: Option<Filtered>,
+}
+
+/// What the filters made of a text.
+#[derive(Serialize)]
+pub struct Filtered {
+    /// `None` if it was refused.
+    text: Option<String>,
+    findings: Vec<Finding>,
+    printed: String,
+}
+
+impl From<Treated> for Filtered {
+    fn from(treated: Treated) -> Self {
+        Self {
+            text: treated.body.as_ref().map(|body| body.as_str().into()),
+            findings: treated.findings().cloned().collect(),
+            printed: treated.opinions.iter().map(|opinion| &*opinion.printed).collect(),
+        }
+    }
+}
+
+pub fn explain_stdout(rehearsal: &Rehearsal, text: &str) -> Filtered {
+    let (kind, body) = (ContentKind::Stdout, Body::Text(text.into()));
+    rehearsal.treat(Content { kind, name: None, arguments: None, body }).into()
 }
 
 /// Decides the next call. One that asks counts as approved.
@@ -51,7 +77,7 @@ pub fn explain(rehearsal: &mut Rehearsal, Given { call, answer }: Given) -> Expl
     let origins = rehearsal.origins(&call);
     let ruling = rehearsal.decide(&call, origins.clone());
     let status = if ruling.decision == Decision::Deny { Status::Denied } else { Status::Ok };
-    rehearsal.end(call.clone(), &ruling, status, answer.as_ref());
+    let answer = rehearsal.end(call.clone(), &ruling, status, answer).map(Filtered::from);
     Explained {
         tool: call.name,
         arguments: call.arguments,
@@ -62,6 +88,7 @@ pub fn explain(rehearsal: &mut Rehearsal, Given { call, answer }: Given) -> Expl
         totals: ruling.spending.read,
         charges: ruling.spending.charges,
         printed: ruling.printed,
+        answer,
     }
 }
 
@@ -78,12 +105,24 @@ impl Display for Explained {
             let (budget, key) = (&account.budget, &account.key);
             writeln!(out, "     budget {budget} of {key:?}: {spent} spent, {charge} charged")?;
         }
-        for Finding { policy, rule, message, .. } in &self.findings {
-            writeln!(out, "     {policy}/{rule}: {message}")?;
-        }
         if self.findings.is_empty() && !self.reason.is_empty() {
             writeln!(out, "     {}", self.reason)?;
         }
-        self.printed.lines().try_for_each(|line| writeln!(out, "     printed: {line}"))
+        show(out, &self.findings, &self.printed)?;
+        self.answer.iter().try_for_each(|answer| write!(out, "     the code gets: {answer}"))
     }
+}
+
+impl Display for Filtered {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(out, "{}", self.text.as_deref().unwrap_or("nothing"))?;
+        show(out, &self.findings, &self.printed)
+    }
+}
+
+fn show(out: &mut fmt::Formatter, findings: &[Finding], printed: &str) -> fmt::Result {
+    for Finding { policy, rule, message, .. } in findings {
+        writeln!(out, "     {policy}/{rule}: {message}")?;
+    }
+    printed.lines().try_for_each(|line| writeln!(out, "     printed: {line}"))
 }

@@ -28,7 +28,7 @@ Examples:
 Runs nothing. Exits with 0 whatever the verdict, and with 1 if the code does not parse.")]
 pub struct Args {
     /// The program, or - for standard input
-    #[arg(required_unless_present_any = ["code", "call"])]
+    #[arg(required_unless_present_any = ["code", "call", "stdout"])]
     file: Option<PathBuf>,
     /// The program's text
     #[arg(short, long, conflicts_with = "file", allow_hyphen_values = true)]
@@ -41,6 +41,9 @@ pub struct Args {
     /// Then decide this call: NAME={ARGUMENTS}, perhaps followed by the tool's answer
     #[arg(long, value_name = "NAME=JSON", value_parser = calls::given)]
     call: Vec<calls::Given>,
+    /// Show what the filters would make of this output
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    stdout: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -77,16 +80,20 @@ pub fn run(mut args: Args, options: &Options) -> Result<ExitCode> {
     let approvers = judgement.approvers.iter().map(|opinion| ("approver", opinion));
     let opinions: Vec<_> = validators.chain(approvers).collect();
     let verdict = judgement.decision();
-    let mut calls = Vec::new();
+    let (mut calls, mut stdout) = (Vec::new(), None);
     if let Some(run) = judgement.ruling.clone().filter(|_| verdict != Decision::Deny) {
         let mut rehearsal = Rehearsal::new(judge, run);
         calls.extend(args.call.into_iter().map(|given| calls::explain(&mut rehearsal, given)));
+        stdout = args.stdout.map(|text| calls::explain_stdout(&rehearsal, &text));
     }
 
     let text = if args.json {
         let mut whole = as_json(&program, args.tree, &opinions, verdict);
         if !calls.is_empty() {
             whole["calls"] = json!(calls);
+        }
+        if let Some(stdout) = stdout {
+            whole["stdout"] = json!(stdout);
         }
         whole.to_string()
     } else {
@@ -100,6 +107,9 @@ pub fn run(mut args: Args, options: &Options) -> Result<ExitCode> {
         if !calls.is_empty() {
             text += "\n\nCalls\n";
             calls.iter().try_for_each(|call| write!(text, "{call}"))?;
+        }
+        if let Some(stdout) = stdout {
+            text = format!("{}\n\nOutput\n   the caller gets: {stdout}", text.trim_end());
         }
         visible(text.trim_end()).into_owned()
     };
