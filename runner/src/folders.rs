@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 /// Holds compiled policies, the worker's Python and font lists. Without a writable home, as in
 /// many containers, it is inside [`temporary`].
 pub fn cache() -> Result<PathBuf> {
-    let named = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let base = named("XDG_CACHE_HOME")
         .or_else(|| named("LOCALAPPDATA"))
         .or_else(|| Some(named("HOME")?.join(".cache")));
@@ -18,6 +17,18 @@ pub fn cache() -> Result<PathBuf> {
     }
 }
 
+/// Holds what must outlast a restart, so no temporary folder stands in for it.
+pub(crate) fn state() -> Result<PathBuf> {
+    private(&state_path().context("this user has no home, and XDG_STATE_HOME is not set")?)
+}
+
+/// Where [`state`] is or would be.
+pub(crate) fn state_path() -> Option<PathBuf> {
+    (named("XDG_STATE_HOME").map(|base| base.join("codeward")))
+        .or_else(|| Some(named("LOCALAPPDATA")?.join("codeward-state")))
+        .or_else(|| Some(named("HOME")?.join(".local/state/codeward")))
+}
+
 /// This user's folder under the system's temporary directory.
 pub fn temporary() -> Result<PathBuf> {
     #[cfg(unix)]
@@ -25,6 +36,10 @@ pub fn temporary() -> Result<PathBuf> {
     #[cfg(not(unix))]
     let name = "codeward";
     private(&std::env::temp_dir().join(name))
+}
+
+fn named(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
 /// Makes the folder if it is missing, and returns its real path.

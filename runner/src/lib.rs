@@ -52,6 +52,7 @@ pub mod reload;
 mod rpc;
 pub mod serve;
 mod stamp;
+mod store;
 pub mod telemetry;
 pub mod text;
 pub mod tools;

@@ -67,6 +67,9 @@ impl Config {
     fn anchor_paths(&mut self, folder: &Path) {
         self.python.iter_mut().for_each(|python| anchor_program(python, folder));
         self.audit.path.iter_mut().for_each(|path| anchor(path, folder));
+        if self.store.url.is_some() {
+            self.store.folder = folder.into();
+        }
         self.mounts.iter_mut().for_each(|mount| anchor(&mut mount.host, folder));
         self.http.token_files().for_each(|file| anchor(file, folder));
         let components = self.policies.values_mut().flat_map(|policy| &mut policy.component);

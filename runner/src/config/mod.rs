@@ -6,6 +6,7 @@ mod issuer;
 mod load;
 mod profile;
 mod secret;
+mod store;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -20,6 +21,8 @@ use serde::{Deserialize, Serialize};
 pub use document::{Document, nearest};
 pub use http::{Http, Token};
 pub use issuer::{Issuer, ProfileChoice};
+pub use store::Store;
+pub(crate) use store::{Location, Server};
 pub use tools::{CommandTool, Header, HttpRule, HttpTool, McpTools, Selection, Tools};
 pub use traces::Traces;
 pub use validate::Invalid;
@@ -62,6 +65,8 @@ pub struct Config {
     pub profiles: BTreeMap<String, toml::Table>,
     /// The audit log.
     pub audit: Audit,
+    /// Where the totals of budgets are kept.
+    pub store: Store,
     /// Tools that the runner itself provides.
     pub tools: Tools,
     /// Serving MCP over HTTP.

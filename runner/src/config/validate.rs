@@ -93,6 +93,7 @@ impl Config {
         self.limits.validate(&Key::new("limits"))?;
         self.tools.validate(&Key::new("tools"))?;
         self.http.validate(&Key::new("http"))?;
+        self.store.validate(&Key::new("store"))?;
         self.traces.validate(&Key::new("traces"))?;
         for (index, mount) in self.mounts.iter().enumerate() {
             let host = Key::new("mounts").index(index).name("host");

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::approval::question;
 use super::case::Ruled;
+use super::charges::{Budgets, Charges};
 use super::examination::{Examination, Examined};
 use super::profile::Profile;
 use super::profiles::Profiles;
@@ -45,6 +46,7 @@ type Answer = Result<Json, String>;
 pub struct Authority<'a> {
     pub ruled: &'a Arc<Ruled>,
     pub log: &'a RunLog,
+    pub budgets: &'a Budgets,
     pub host: &'a dyn Host,
     pub witness: &'a Witness,
     /// The run's own, and all that are now in force.
@@ -70,6 +72,8 @@ pub struct Calls<'a> {
     history: Option<&'a mut CallHistory>,
     /// The history as it was before the call that a person is asked about.
     before_question: Option<CallHistory>,
+    /// Those of the call under examination.
+    charges: Option<Arc<Charges>>,
     records: Vec<Record>,
     findings: Vec<Finding>,
     /// The last calls of `records`. The first of them may be under examination.
@@ -112,6 +116,7 @@ impl<'a> Calls<'a> {
             inherited_bytes: history.as_ref().map_or(0, |history| history.bytes()),
             history,
             before_question: None,
+            charges: None,
             records: Vec::new(),
             findings: Vec::new(),
             waiting: VecDeque::new(),
@@ -200,6 +205,7 @@ impl<'a> Calls<'a> {
         {
             let why = json::prefix_within(&why, ERROR_BYTES);
             let problem = format!("the arguments of {name} are not valid: {why}");
+            Charges::returned(self.charges.take()).await;
             return Examined::Unfit(Status::Error, problem);
         }
         examined
@@ -208,6 +214,9 @@ impl<'a> Calls<'a> {
     async fn examination(&mut self) -> Examination {
         let is_swapped = self.follow_policies().await;
         let earlier = self.before_question.take().or_else(|| self.history.as_deref().cloned());
+        if self.in_force.ruling.watches(&self.waiting[0].name) {
+            self.charges.get_or_insert_with(|| self.authority.budgets.for_call());
+        }
         Examination {
             ruled: self.in_force.clone(),
             is_swapped,
@@ -216,6 +225,7 @@ impl<'a> Calls<'a> {
             call: self.waiting[0].clone(),
             earlier: earlier.unwrap_or_default(),
             provenance: self.provenance(),
+            charges: self.charges.clone(),
         }
     }
 
@@ -281,6 +291,7 @@ impl<'a> Calls<'a> {
         if log.is_kept() {
             self.logged_bytes += 2 * record.bytes;
         }
+        let charges = self.charges.take();
         if let Some((status, answer)) = known {
             return self.end(channel, index, status, answer);
         }
@@ -303,6 +314,9 @@ impl<'a> Calls<'a> {
             ),
             false => host.start_tool(&name, arguments, withdrawn),
         };
+        if let Some(charges) = charges {
+            answer = charges.keep_if_started(answer);
+        }
         let progress = match tool.timeout {
             None => answer.map(move |answer| Progress::Ended(index, answer)).boxed(),
             Some(limit) => Box::pin(async move {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::case::Ruled;
+use super::charges::Charges;
 use crate::audit::RunLog;
 use crate::json::Json;
 use crate::outcome::Status;
-use crate::policy::{Call, CallHistory, Circumstances, Decision, Provenance, Ruling, Totals};
+use crate::policy::{Call, CallHistory, Circumstances, Decision, Provenance, Ruling};
 use crate::tools::{FIND_TOOLS, Query};
 
 /// A call, and all that it is judged by.
@@ -21,6 +22,8 @@ pub struct Examination {
     pub earlier: CallHistory,
     /// Present if a policy wants to know where arguments came from.
     pub provenance: Option<Provenance>,
+    /// Present if a policy has watched the call.
+    pub charges: Option<Arc<Charges>>,
 }
 
 /// What was found of the next call.
@@ -67,30 +70,46 @@ impl Examination {
         if let Err(problem) = ruled.toolbox.admit(&call.name, &call.arguments) {
             return Examined::Unfit(Status::Error, problem);
         }
-        match self.judge(None) {
+        match self.judge() {
             ruling if ruling.decision == Decision::Ask => Examined::Open(ruling),
-            ruling => decide(log, *index, &call.name, ruling, None),
+            ruling => self.decide(ruling, None),
         }
     }
 
     /// Puts a person's answer on record. A yes does not outrank a ban that came while they decided.
+    /// A charge counts from the yes, since the first one may have lapsed by then.
     pub fn answered(self, mut ruling: Ruling, approved: Option<bool>) -> Examined {
         self.record_swap();
-        if self.is_swapped && approved == Some(true) {
-            let again = self.judge(Some(Arc::new(ruling.spending.read.clone())));
+        if (self.is_swapped || !ruling.spending.read.is_empty()) && approved == Some(true) {
+            let again = self.judge();
             if again.decision == Decision::Deny {
                 ruling.inherit(&again);
+                ruling.spending = again.spending;
             }
         }
-        decide(&self.log, self.index, &self.call.name, ruling, approved)
+        self.decide(ruling, approved)
     }
 
-    fn judge(&self, totals: Option<Arc<dyn Totals>>) -> Ruling {
+    fn decide(&self, ruling: Ruling, approved: Option<bool>) -> Examined {
+        let refusal = record(&self.log, self.index, &self.call.name, &ruling, approved);
+        if let (Some(charges), Some(_)) = (&self.charges, &refusal) {
+            charges.give_back();
+        }
+        Examined::Decided(ruling, refusal)
+    }
+
+    fn judge(&self) -> Ruling {
         let (Ruled { judge, ruling: run, .. }, call) = (&*self.ruled, &self.call);
         let provenance = self.provenance.as_ref().filter(|_| run.watches(&call.name));
         let origins = provenance.map(|it| Arc::new(it.trace(&judge.program, &judge.context, call)));
         origins.as_ref().inspect(|origins| self.log.call_traced(self.index, origins));
-        judge.call(run, call, Circumstances { earlier: self.earlier.clone(), origins, totals })
+        let known = Circumstances { earlier: self.earlier.clone(), origins, totals: None };
+        match &self.charges {
+            Some(charges) => charges.decide(|totals| {
+                judge.call(run, call, Circumstances { totals: Some(totals), ..known.clone() })
+            }),
+            None => judge.call(run, call, known),
+        }
     }
 
     fn record_swap(&self) {
@@ -100,18 +119,19 @@ impl Examination {
     }
 }
 
-/// Records a ruling and any answer to it, and then the call if it is to be made. Blocks.
-fn decide(
+/// Records a ruling and any answer to it, and then the call if it is to be made. Returns the
+/// refusal otherwise. Blocks.
+fn record(
     log: &RunLog,
     index: usize,
     name: &str,
-    ruling: Ruling,
+    ruling: &Ruling,
     approved: Option<bool>,
-) -> Examined {
-    log.call_ruled(index, &ruling, approved);
+) -> Option<(Status, String)> {
+    log.call_ruled(index, ruling, approved);
     let refused =
         |status, how: &str| (status, format!("the call of {name} {how}: {}", ruling.reason));
-    let refusal = match (ruling.decision, approved) {
+    match (ruling.decision, approved) {
         (Decision::Deny, _) => Some(refused(Status::Denied, "was denied")),
         (Decision::Ask, Some(false)) => Some(refused(Status::NotApproved, "was not approved")),
         (Decision::Ask, None) => Some(refused(
@@ -122,6 +142,5 @@ fn decide(
         _ => log.before_call(index).err().map(|_| {
             (Status::Error, format!("{name} was not called: the audit log cannot be written"))
         }),
-    };
-    Examined::Decided(ruling, refusal)
+    }
 }

@@ -126,6 +126,7 @@ pub async fn end_session(
         authority: Authority {
             ruled: &ruled,
             log,
+            budgets: &server.budgets,
             host: &NoHost,
             witness: &Witness::default(),
             profile,

@@ -3,6 +3,7 @@
 
 mod request;
 
+mod charges;
 mod ending;
 mod foresight;
 mod output;

@@ -300,6 +300,7 @@ impl<'a> Run<'a> {
             authority: Authority {
                 ruled,
                 log,
+                budgets: &self.server.budgets,
                 host,
                 witness: &self.witness,
                 profile,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio_util::task::TaskTracker;
 
+use super::charges::Budgets;
 use super::profile::Profile;
 use super::profiles::{Generation, Profiles};
 use super::request::{Request, RunError};
@@ -13,6 +14,7 @@ use super::sessions::{Session, Sessions};
 use crate::audit::AuditLog;
 use crate::capacity::{Budget, Claimant, Full, Hold, Place, Scheduler};
 use crate::config::{Config, Limits};
+use crate::store::Store;
 use crate::telemetry::Tracer;
 
 pub struct Server {
@@ -22,6 +24,8 @@ pub struct Server {
     pub budget: Budget,
     pub sessions: Sessions,
     pub audit: AuditLog,
+    /// The totals that policies keep across runs.
+    pub budgets: Budgets,
     pub roster: Roster,
     pub tracer: Tracer,
     /// Runs, and the tidying after each.
@@ -33,15 +37,16 @@ pub struct Server {
 
 impl Server {
     pub fn new(config: Arc<Config>, profiles: Generation, expects_more: bool) -> Result<Self> {
-        let limits = &config.limits;
+        let (limits, work) = (&config.limits, TaskTracker::new());
         Ok(Self {
             scheduler: Scheduler::new(limits.concurrent_runs, limits.queued_runs),
             budget: Budget::new(limits.runner_memory_bytes),
             sessions: Sessions::new(limits),
             audit: AuditLog::open(&config)?,
+            budgets: Budgets::new(Store::new(&config)?.into(), work.clone()),
             roster: Roster::default(),
             tracer: Tracer::start(&config)?,
-            work: TaskTracker::new(),
+            work,
             expects_more,
             profiles: Profiles::new(profiles),
             config,

@@ -93,6 +93,7 @@ impl Mounts {
         let programs = crate::tools::configured::ConfiguredTools::programs(config);
         let named = (config.file.iter().map(|path| ("the configuration", path.clone())))
             .chain(config.audit.path.iter().map(|path| ("the audit log", path.clone())))
+            .chain(crate::store::sensitive_paths(config).into_iter().map(|it| ("the store", it)))
             .chain(components.map(|path| ("a policy", path)))
             .chain(programs.into_iter().map(|path| ("a tool's program", path)));
         named.into_iter().try_for_each(|(what, path)| self.protect(what, &path))

@@ -1,0 +1,17 @@
+//! State that outlasts a run: in a SQLite file, or in PostgreSQL for replicas. Everything here
+//! blocks. The SQL is written once, over the few differences that `connection` names.
+
+mod connection;
+mod files;
+mod ledger;
+mod pool;
+mod postgres;
+mod schema;
+mod sqlite;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+pub use files::sensitive_paths;
+pub use ledger::{Ledger, Receipt};
+pub use pool::Store;
