@@ -24,7 +24,7 @@ use crate::tools::Toolbox;
 /// What cases are run against.
 pub enum Target {
     /// One policy, with the settings of each case.
-    Policy(Component),
+    Policy(Box<Component>),
     /// A configuration's policies together, with its settings.
     Configured(PolicySets),
 }

@@ -93,7 +93,7 @@ fn target(args: &Args, project: &Project, options: &Options) -> Result<Target> {
         None => project.component()?,
     };
     if let Some(component) = component {
-        return Ok(Target::Policy(component));
+        return Ok(Target::Policy(component.into()));
     }
     let config = options.config()?;
     ensure!(
