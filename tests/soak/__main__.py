@@ -1,4 +1,5 @@
-"""Makes mixed runs from many clients against `codeward mcp --http`, while things break."""
+"""Makes mixed runs from many clients against `codeward mcp --http`, while things break.
+Then measures what a hostile caller costs the others."""
 
 import argparse
 import asyncio
@@ -9,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from . import neighbours
 from .accounts import Accounts
 from .clients import Client
 from .faults import Faults
@@ -69,26 +71,34 @@ async def soak(folder, options):
         print(f"{what}: {before[what]} before, {after[what]} after")
         slack = MEMORY_SLACK_MB if what.endswith("MB") else 0
         accounts.require(after[what] <= before[what] + slack, f"{what} grew")
-    for violation in accounts.violations[:20]:
-        print(f"FAILED: {violation}")
-    print(f"soak: {accounts.runs} passed, {len(accounts.violations)} failed")
-    return bool(accounts.violations)
+    return accounts.runs, accounts.violations
 
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
-    parser.add_argument("--runs", type=int, default=100_000, help="at least this many")
+    parser.add_argument("--runs", type=int, default=100_000, help="at least this many, or none")
     parser.add_argument("--clients", type=int, default=64)
     parser.add_argument("--isolation", default="kernel")
     parser.add_argument("--seed", type=int, default=1, help="of the clients' choices")
+    parser.add_argument("--rounds", type=int, default=5, help="of the hostile caller's acts")
+    parser.add_argument("--untimed", action="store_true", help="report times, and require none")
     options = parser.parse_args()
     if os.getpid() != 1:
         parser.error(
             "it kills processes, so it runs only in the namespaces that scripts/soak makes"
         )
     random.seed(options.seed)
-    with tempfile.TemporaryDirectory(prefix="soak-") as folder:
-        return asyncio.run(soak(Path(folder), options))
+    runs, violations = 0, []
+    if options.runs:
+        with tempfile.TemporaryDirectory(prefix="soak-") as folder:
+            runs, violations = asyncio.run(soak(Path(folder), options))
+    if options.rounds:
+        with tempfile.TemporaryDirectory(prefix="soak-") as folder:
+            violations += neighbours.soak(Path(folder), os.environ["CODEWARD_BIN"], options)
+    for violation in violations[:20]:
+        print(f"FAILED: {violation}")
+    print(f"soak: {runs + options.rounds * len(neighbours.ACTS)} passed, {len(violations)} failed")
+    return bool(violations)
 
 
 sys.exit(main())
