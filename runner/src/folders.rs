@@ -31,11 +31,16 @@ pub(crate) fn state_path() -> Option<PathBuf> {
 
 /// This user's folder under the system's temporary directory.
 pub fn temporary() -> Result<PathBuf> {
+    private(&temporary_path())
+}
+
+/// Where [`temporary`] is, whether or not it has been made.
+pub fn temporary_path() -> PathBuf {
     #[cfg(unix)]
     let name = format!("codeward-{}", rustix::process::geteuid().as_raw());
     #[cfg(not(unix))]
     let name = "codeward";
-    private(&std::env::temp_dir().join(name))
+    std::env::temp_dir().join(name)
 }
 
 fn named(variable: &str) -> Option<PathBuf> {

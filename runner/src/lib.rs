@@ -70,4 +70,4 @@ pub use json::Json;
 pub use outcome::{Outcome, Status, Verdict};
 pub use tokio_util::sync::CancellationToken;
 pub use tools::ToolSpec;
-pub use worker::{Confinement, Interpreter};
+pub use worker::{Confinement, Content, GivenFile, Interpreter};

@@ -13,6 +13,7 @@ CASES = [
     ("tools_and_approval.py", "n", ["not_approved"]),
     ("async_tools.py", "", ["warmest: Lisbon", "no booking for 10", "booked 3 nights in Lisbon"]),
     ("session.py", "", ["error IndexError", "denied line 1", "median.txt b'4.25'"]),
+    ("spreadsheet_chat.py", "", ["ann spent 13.5", "bo spent 2.0"]),
     ("agent_with_provider.py", "y", ["refunded 2 orders"]),
 ]
 

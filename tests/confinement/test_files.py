@@ -29,7 +29,7 @@ def test_files_come_back_however_the_run_ends(site, ending, status):
 import os, pathlib, tempfile
 os.mkdir("é b")
 pathlib.Path("é b/t.csv").write_bytes(b"a,\\xff")
-pathlib.Path(tempfile.gettempdir(), "private").write_text("x")
+pathlib.Path(tempfile.gettempdir(), "t.txt").write_text("x")
 os.symlink({str(site.file("secret", "hidden"))!r}, "link.txt")
 os.symlink({str(site.path)!r}, "folder")
 {ending}"""
@@ -37,7 +37,8 @@ os.symlink({str(site.path)!r}, "folder")
     outcome = client.execute(code, timeout_seconds=2)
     assert outcome["status"] == status
     assert outcome["files"] == [
-        {"path": "é b/t.csv", "media_type": "text/csv", "size": 3, "data": "YSz/"}
+        {"path": "é b/t.csv", "media_type": "text/csv", "size": 3, "data": "YSz/"},
+        {"path": "/tmp/t.txt", "media_type": "text/plain", "size": 1, "data": "eA=="},
     ]
     assert client.execute("import os; os.listdir()")["result"] == []
 

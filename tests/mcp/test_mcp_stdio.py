@@ -88,3 +88,22 @@ def test_a_yes_that_comes_too_late_is_no(stdio, ledger, tmp_path):
     client.send(**tool_call({"code": "await pay()"}, id=2, **answering(asked)))
     assert client.wait(2)["structuredContent"]["status"] == "not_approved"
     assert ledger.entries() == []
+
+
+def test_a_call_brings_files_as_content_and_never_from_the_host(stdio, tmp_path):
+    client = stdio()
+
+    def call(**arguments):
+        client.send(**tool_call({"code": "open('a').read() + open('b').read()"} | arguments))
+        return client.wait(1)
+
+    files = [{"path": "a", "text": "one "}, {"path": "b", "data": "dHdv"}]
+    assert call(files=files)["structuredContent"]["result"] == "one two"
+    secret = str(tmp_path / "codeward.toml")
+    for arguments, cause in [
+        ({"files": [files[0], {"path": "b", "host": secret}]}, "`host` cannot be used here"),
+        ({"mounts": [{"host": secret, "path": "/b"}]}, "unknown field `mounts`"),
+        ({"profile": "any"}, "unknown field `profile`"),
+    ]:
+        refused = call(**arguments)
+        assert refused["isError"] and cause in refused["content"][0]["text"]

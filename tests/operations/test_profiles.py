@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from serve_client import RpcError, children, wait_until
 
-
 ROOT = Path(__file__).parent.parent.parent
 
 

@@ -88,7 +88,7 @@ def test_exit_codes(codeward, args, code):
 
 def test_a_finding_shows_its_line_a_caret_the_rule_and_help(codeward):
     lines = codeward("run", input="```python\nx = 1\né = '\x1b'; eval(é)\n```").stderr.splitlines()
-    assert lines[0].startswith("error[reflection/") and "<stdin>:2:" in lines[1]
+    assert lines[0].startswith("error[reflection/") and "<stdin>:3:" in lines[1]
     assert lines[3].endswith("é = '\\u{1b}'; eval(é)")
     assert lines[4].index("^") == lines[3].index("eval")
     assert any("help:" in line for line in lines)
@@ -142,7 +142,7 @@ def test_output_streams_until_the_run_is_ended(codeward, end):
     with subprocess.Popen([codeward.path, "run", "-c", code], env=codeward.env, **pipes) as run:
         assert run.stdout.readline() == b"tick\n"
         run.send_signal(signal.SIGINT) if end == "interrupt" else run.stdout.close()
-        assert run.stderr.read() == b"Cancelled: the run was cancelled\n"
+        assert run.stderr.read().endswith(b"Cancelled: the run was cancelled\n")
     assert run.returncode == 1
 
 

@@ -1,5 +1,6 @@
-"""SIGINT stops the code where it is, and leaves its session usable."""
+"""A time-out, a cancellation or SIGINT stops the code where it is, and keeps its session."""
 
+import base64
 import os
 import signal
 
@@ -27,8 +28,8 @@ BUSY = [
 def open_session(client):
     session = client.request("session.open")["session"]
 
-    def run(code):
-        return client.execute(code, session=session, tools=TOOLS)
+    def run(code, **options):
+        return client.execute(code, session=session, tools=TOOLS, **options)
 
     run.session = session
     assert run(SET_UP)["status"] == "ok"
@@ -42,14 +43,60 @@ def assert_usable(run):
 
 
 @pytest.mark.parametrize("busy", BUSY)
-def test_the_error_shows_where_the_code_was(serve, busy):
+def test_a_time_out_shows_where_the_code_was(serve, busy):
     run = open_session(serve(VALIDATORS_OFF))
-    code = f"import asyncio; interrupt_in(0.2)\n{busy}"
-    error = run(code)["error"]
-    line = code.partition("# here")[0].count("\n") + 1
-    assert (error["type"], error["line"]) == ("KeyboardInterrupt", line), error
-    assert "# here" in error["traceback"] and "_codeward" not in error["traceback"]
+    run("import asyncio")
+    outcome = run(busy, timeout_seconds=0.5)
+    error, line = outcome["error"], busy.partition("# here")[0].count("\n") + 1
+    assert (outcome["status"], error["type"], error["line"]) == ("timeout", "TimeoutError", line)
+    assert "# here" in outcome["text"] and "the session goes on" in outcome["text"]
+    assert "_codeward" not in error["traceback"] and "Keyboard" not in error["traceback"]
     assert_usable(run)
+
+
+def test_a_cancelled_call_keeps_its_session_though_threads_wait_for_tools(serve):
+    client = serve(VALIDATORS_OFF)
+    run = open_session(client)
+    code = """import concurrent.futures
+with concurrent.futures.ThreadPoolExecutor() as pool:
+    pool.submit(lambda: asyncio.run(slow())).result()"""
+    request = client.start("execute", code=code, session=run.session, tools=TOOLS)
+    assert client.receive()["params"]["name"] == "slow"
+    client.send(method="cancel", params={"run": request})
+    outcome = client.wait(request)
+    assert (outcome["status"], outcome.get("session_lost")) == ("cancelled", None)
+    assert outcome["tool_calls"] == [{"name": "slow", "status": "cancelled"}]
+    assert run("await echo(value=kept)")["result"] == 1
+
+
+def test_interrupted_code_can_clean_up_but_not_call_tools_or_succeed(serve):
+    client = serve(VALIDATORS_OFF)
+    run = open_session(client)
+    code = """
+try: time.sleep(99)
+except KeyboardInterrupt:
+    try: await echo(value=1)
+    except ToolError as error: print(error)
+'done'"""
+    outcome = run(code, timeout_seconds=0.5)
+    assert (outcome["status"], outcome["stdout"]) == ("timeout", "the run is being stopped\n")
+    assert "result" not in outcome and client.seen == []
+    assert run("kept")["result"] == 1
+
+
+def test_code_that_does_not_stop_loses_its_session_and_is_told_so(serve):
+    run = open_session(serve(VALIDATORS_OFF))
+    code = "signal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: pass"
+    outcome = run(code, timeout_seconds=0.5)
+    assert (outcome["status"], outcome["session_lost"]) == ("timeout", True)
+    assert "its variables and files are gone" in outcome["text"]
+
+
+def test_outside_a_session_a_time_out_has_its_line_and_keeps_what_was_written(serve):
+    code = "log = open('log', 'w')\nlog.write('so far')\nwhile True: pass"
+    outcome = serve().execute(code, timeout_seconds=0.5)
+    assert (outcome["status"], outcome["error"]["line"]) == ("timeout", 3)
+    assert base64.b64decode(outcome["files"][0]["data"]) == b"so far"
 
 
 @pytest.mark.parametrize("call", ["await slow()", "await asyncio.gather(slow())"])

@@ -138,13 +138,16 @@ threading.Thread(target=tick, daemon=True).start()"""
     assert client.execute(gap, session=session)["result"] > 0.9
 
 
+DEAF = "import time\nwhile True:\n    try: time.sleep(9)\n    except BaseException: pass"
+
+
 def test_sessions_end_and_are_counted(serve):
     client = serve("[limits]\nsessions = 3\nsession_idle_seconds = 2")
     closed, lost, idle = (client.request("session.open")["session"] for _ in range(3))
     with pytest.raises(RpcError, match="busy"):
         client.request("session.open")
     client.request("session.close", session=closed)
-    outcome = client.execute("while True: pass", session=lost, timeout_seconds=0.1)
+    outcome = client.execute(DEAF, session=lost, timeout_seconds=0.5)
     assert outcome["session_lost"] and "lost" in outcome["error"]["message"]
     for session, pause in [(closed, 0), (lost, 0), ("never", 0), (idle, 2)]:
         time.sleep(pause)

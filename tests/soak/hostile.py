@@ -84,7 +84,9 @@ def large_bodies(server):
     def post(_):
         response = server.post(tool_call({"code": "#" * 3_900_000}))
         body = response.read()
-        assert (response.status == 503 and b"busy" in body) or expect(json.loads(body)["result"], "ok")
+        assert (response.status == 503 and b"busy" in body) or expect(
+            json.loads(body)["result"], "ok"
+        )
 
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(post, range(6)))
@@ -111,7 +113,7 @@ def many_modes(server):
 
 
 def slow_reviewers(server):
-    """They stay parked, and their workers stopped, until the soak ends or the caller has no share."""
+    """They stay parked, with their workers stopped, for as long as the caller has a share."""
     for _ in range(8):
         answer = server.call({"code": "await pay()"})
         assert "requestState" in answer or "approved" in str(answer) or "busy" in str(answer)

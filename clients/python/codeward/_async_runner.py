@@ -9,8 +9,17 @@ from collections.abc import Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ._async_connection import AsyncConnection
-from ._client import CANCELLED_BEFORE_START, Client, RunOptions, ending_of, naming, report_unseen
+from ._client import (
+    CANCELLED_BEFORE_START,
+    Client,
+    RunOptions,
+    ending_of,
+    naming,
+    opening,
+    report_unseen,
+)
 from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession, UnknownToolset
+from ._given import Given
 from ._outcome import Description, Outcome, Verdict, record
 from ._tools import Toolbox, Tools
 
@@ -46,22 +55,29 @@ class AsyncRunner(Client):
         return await self._run(code, options, None)
 
     async def check(
-        self, code: str, *, tools: Tools | None = None, labels: Mapping[str, str] | None = None
+        self,
+        code: str,
+        *,
+        tools: Tools | None = None,
+        labels: Mapping[str, str] | None = None,
+        **given: Unpack[Given],
     ) -> Verdict:
         """Ask the policies about `code`, without running it."""
-        return Verdict(await self._request("check", *self._check(code, tools, labels)))
+        return Verdict(await self._request("check", *self._check(code, tools, labels, given)))
 
-    async def describe(self, *, tools: Tools | None = None) -> Description:
+    async def describe(self, *, tools: Tools | None = None, **given: Unpack[Given]) -> Description:
         """What to tell a model about `execute_code`, these tools and the rules in force."""
-        return record(Description, await self._request("describe", *self._describe(tools)))
+        return record(Description, await self._request("describe", *self._describe(tools, given)))
 
-    async def find_tools(self, query: str, *, tools: Tools | None = None) -> str:
+    async def find_tools(
+        self, query: str, *, tools: Tools | None = None, **given: Unpack[Given]
+    ) -> str:
         """The full stubs of the tools that best match a few words, or names."""
-        return str((await self._request("find_tools", *self._search(query, tools)))["text"])
+        return str((await self._request("find_tools", *self._search(query, tools, given)))["text"])
 
-    def session(self, **defaults: Unpack[RunOptions]) -> AsyncSession:
-        """A session, opened by `async with` or `await`. Keywords apply to each of its calls."""
-        return AsyncSession(self, defaults)
+    def session(self, **options: Unpack[RunOptions]) -> AsyncSession:
+        """A session, opened by `async with` or `await`. Keywords are as for `Runner.session`."""
+        return AsyncSession(self, options)
 
     async def close(self) -> None:
         """Cancel any runs and end the process."""
@@ -123,17 +139,18 @@ async def _greet(connection: AsyncConnection) -> None:
 class AsyncSession:
     """One worker, kept across calls. Made by `AsyncRunner.session`."""
 
-    def __init__(self, runner: AsyncRunner, defaults: RunOptions) -> None:
+    def __init__(self, runner: AsyncRunner, options: RunOptions) -> None:
         self.id: str | None = None
         self._runner = runner
-        self._defaults = defaults
+        self._opening, self._defaults = opening(options)
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
         if self.id is None:
-            self.id = (await self._runner._request("session.open", ""))["session"]
+            self.id = (await self._runner._request("session.open", self._opening))["session"]
+            self._opening = ""
         return self
 
     async def __aexit__(self, *exception: object) -> None:

@@ -7,10 +7,11 @@ import os
 import threading
 from collections.abc import Mapping
 from json.encoder import encode_basestring_ascii as quoted
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, cast
 
 from ._cancellation import Cancellation
 from ._errors import InvalidRequest
+from ._given import KEYS, Given, with_given
 from ._host import Approve, Host, OnOutput
 from ._options import Options, StrPath, launch
 from ._outcome import Outcome
@@ -37,7 +38,7 @@ CANCELLED_BEFORE_START = {
 }
 
 
-class RunOptions(TypedDict, total=False):
+class RunOptions(Given, total=False):
     """Keyword arguments of a run."""
 
     tools: Tools | None
@@ -89,9 +90,7 @@ class Client:
 
     def _execution(self, code: str, options: RunOptions, session: str | None) -> tuple[str, Host]:
         """The parameters of `execute`, and who answers for the run."""
-        if not _RUN_OPTIONS.issuperset(options):
-            unknown = min(options.keys() - _RUN_OPTIONS)
-            raise TypeError(f"run() got an unexpected keyword argument {unknown!r}")
+        _expect(_RUN_OPTIONS, options, "run")
         host = Host(
             self._toolbox_of(options.get("tools")),
             options.get("approve", self._approve),
@@ -109,21 +108,37 @@ class Client:
             members += f',"output_folder":{encode(os.path.abspath(folder))}'
         if options.get("end_session"):
             members += ',"end_session":true'
-        return members, host
+        return with_given(members, options), host
 
     def _check(
-        self, code: str, tools: Tools | None, labels: Mapping[str, str] | None
+        self, code: str, tools: Tools | None, labels: Mapping[str, str] | None, given: Given
     ) -> tuple[str, Toolbox]:
+        _expect(KEYS, given, "check")
         toolbox = self._toolbox_of(tools)
-        return _program(code, toolbox, labels), toolbox
+        return with_given(_program(code, toolbox, labels), given), toolbox
 
-    def _describe(self, tools: Tools | None) -> tuple[str, Toolbox]:
+    def _describe(self, tools: Tools | None, given: Given) -> tuple[str, Toolbox]:
+        _expect(KEYS, given, "describe")
         toolbox = self._toolbox_of(tools)
-        return _declaring(toolbox).removeprefix(","), toolbox
+        return with_given(_declaring(toolbox).removeprefix(","), given), toolbox
 
-    def _search(self, query: str, tools: Tools | None) -> tuple[str, Toolbox]:
+    def _search(self, query: str, tools: Tools | None, given: Given) -> tuple[str, Toolbox]:
+        _expect(KEYS, given, "find_tools")
         toolbox = self._toolbox_of(tools)
-        return f'"query":{encode(query)}{_declaring(toolbox)}', toolbox
+        return with_given(f'"query":{encode(query)}{_declaring(toolbox)}', given), toolbox
+
+
+def opening(options: RunOptions) -> tuple[str, RunOptions]:
+    """The parameters of `session.open`, and the options that are left for each call."""
+    _expect(_RUN_OPTIONS, options, "session")
+    defaults = {key: value for key, value in options.items() if key not in KEYS}
+    return with_given("", options), cast(RunOptions, defaults)
+
+
+def _expect(known: frozenset[str], options: Mapping[str, object], method: str) -> None:
+    if not known.issuperset(options):
+        unknown = min(options.keys() - known)
+        raise TypeError(f"{method}() got an unexpected keyword argument {unknown!r}")
 
 
 def _declaring(toolbox: Toolbox) -> str:

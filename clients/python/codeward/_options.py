@@ -17,7 +17,7 @@ class Mount(NamedTuple):
 
     host: StrPath
     path: str
-    access: Literal["read-only", "read-write"] = "read-only"
+    access: Literal["read-only", "read-write", "overlay"] = "read-only"
     write_limit_bytes: int | None = None
 
 
@@ -77,7 +77,7 @@ def launch(options: Options) -> Launch:
     if "configured_tools" in settings:
         settings["tools"] = settings.pop("configured_tools")
     if "mounts" in settings:
-        settings["mounts"] = [_mount(mount) for mount in settings["mounts"]]
+        settings["mounts"] = [mount_fields(mount) for mount in settings["mounts"]]
     # Options never silently displace the file that an operator named.
     if file := settings.pop("config", None) or os.environ.get("CODEWARD_CONFIG"):
         return Launch([*arguments, f"--config={os.fspath(file)}", *_flags(settings)], os.getcwd())
@@ -85,7 +85,8 @@ def launch(options: Options) -> Launch:
     return Launch(arguments, os.getcwd(), text.encode())
 
 
-def _mount(mount: Mount | Mapping[str, Any]) -> Mapping[str, Any]:
+def mount_fields(mount: Mount | Mapping[str, Any]) -> Mapping[str, Any]:
+    """A mount as the configuration has it."""
     if isinstance(mount, tuple):
         return Mount(*mount)._asdict()
     if isinstance(mount, Mapping):
@@ -97,7 +98,7 @@ def _flags(settings: dict[str, Any]) -> list[str]:
     """What the command line can lay over a configuration file."""
     flags = [f"--python={os.fspath(settings.pop('python'))}"] if "python" in settings else []
     for mount in (Mount(**fields) for fields in settings.pop("mounts", ())):
-        access = {"read-only": "ro", "read-write": "rw"}.get(mount.access)
+        access = {"read-only": "ro", "read-write": "rw", "overlay": "overlay"}.get(mount.access)
         if access is None or mount.write_limit_bytes is not None or ":" in mount.path:
             raise ValueError(f"{mount} cannot be added to a configuration file: write it there")
         flags.append(f"--mount={os.fspath(mount.host)}:{mount.path}:{access}")

@@ -9,9 +9,18 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ._client import CANCELLED_BEFORE_START, Client, RunOptions, ending_of, naming, report_unseen
+from ._client import (
+    CANCELLED_BEFORE_START,
+    Client,
+    RunOptions,
+    ending_of,
+    naming,
+    opening,
+    report_unseen,
+)
 from ._connection import Connection
 from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession, UnknownToolset
+from ._given import Given
 from ._outcome import Description, Outcome, Verdict, record
 from ._tools import Toolbox, Tools
 
@@ -48,22 +57,31 @@ class Runner(Client):
         return self._run(code, options, None)
 
     def check(
-        self, code: str, *, tools: Tools | None = None, labels: Mapping[str, str] | None = None
+        self,
+        code: str,
+        *,
+        tools: Tools | None = None,
+        labels: Mapping[str, str] | None = None,
+        **given: Unpack[Given],
     ) -> Verdict:
         """Ask the policies about `code`, without running it."""
-        return Verdict(self._request("check", *self._check(code, tools, labels)))
+        return Verdict(self._request("check", *self._check(code, tools, labels, given)))
 
-    def describe(self, *, tools: Tools | None = None) -> Description:
+    def describe(self, *, tools: Tools | None = None, **given: Unpack[Given]) -> Description:
         """What to tell a model about `execute_code`, these tools and the rules in force."""
-        return record(Description, self._request("describe", *self._describe(tools)))
+        return record(Description, self._request("describe", *self._describe(tools, given)))
 
-    def find_tools(self, query: str, *, tools: Tools | None = None) -> str:
+    def find_tools(self, query: str, *, tools: Tools | None = None, **given: Unpack[Given]) -> str:
         """The full stubs of the tools that best match a few words, or names."""
-        return str((self._request("find_tools", *self._search(query, tools)))["text"])
+        return str((self._request("find_tools", *self._search(query, tools, given)))["text"])
 
-    def session(self, **defaults: Unpack[RunOptions]) -> Session:
-        """Open a session, whose calls share variables and files. Keywords apply to each call."""
-        return Session(self, self._request("session.open", "")["session"], defaults)
+    def session(self, **options: Unpack[RunOptions]) -> Session:
+        """Open a session, whose calls share variables and files.
+
+        It starts with `profile`, `files`, `inputs` and `mounts`. Other keywords apply to each call.
+        """
+        members, defaults = opening(options)
+        return Session(self, self._request("session.open", members)["session"], defaults)
 
     def close(self) -> None:
         """Cancel any runs and end the process."""

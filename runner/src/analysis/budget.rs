@@ -55,6 +55,10 @@ impl Budget {
         Self(Cell::new(bytes))
     }
 
+    pub(super) fn left(&self) -> usize {
+        self.0.get()
+    }
+
     /// Returns whether there was enough. Once there was not, the code must be refused.
     pub(super) fn spend(&self, bytes: usize) -> bool {
         self.0.update(|left| left.saturating_sub(bytes));

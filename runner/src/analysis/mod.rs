@@ -18,8 +18,11 @@ pub use flow::History;
 pub use program::Program;
 pub use syntax::node::{Node, NodeKind};
 
-use self::syntax::{measure, parse};
-use self::text::clean::clean;
+pub use text::bundle::{Helper, attach};
+
+use self::syntax::measure;
+use self::text::bundle;
+use self::text::clean::{clean, plain};
 use crate::outcome::CodeError;
 
 /// Cleans, parses and resolves `code`, in which `tools` are callable by name.
@@ -31,9 +34,13 @@ pub fn analyse(
     history: Option<&History>,
 ) -> Result<Program, CodeError> {
     measure::check_size(code)?;
-    let source = clean(code)?;
-    let program = parse::with_tree(&source, |body| flow::resolve(&source, body, tools, history))??;
-    Ok(Program { source, ..program })
+    let (own, attached) = bundle::split(code)?;
+    let mut source = clean(own)?;
+    let (own_bytes, mut helpers) = (source.len(), Vec::new());
+    for (path, text) in attached {
+        helpers.push(attach(&mut source, path, &plain(text)));
+    }
+    flow::resolve_with_helpers(source, own_bytes, helpers, tools, history)
 }
 
 /// The text that the findings about `code` point into. Code that has none is returned as it is.

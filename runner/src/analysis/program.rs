@@ -1,10 +1,12 @@
 //! What the analysis knows about one piece of code.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::fact::{Fact, FactKind, Span};
+use super::flow::{Exports, Exposure};
 use super::syntax::node::Node;
 use super::syntax::tree;
+use super::text::bundle::Helper;
 use super::text::place::Positions;
 
 /// Code that parsed, and what it does.
@@ -12,6 +14,10 @@ use super::text::place::Positions;
 pub struct Program {
     /// Exactly the checked text; the worker compiles this.
     pub source: String,
+    /// The modules whose sources follow the code's own in that text.
+    pub helpers: Vec<Helper>,
+    /// The modules that it imports, or may be importing, and that could be further helpers.
+    pub wanted: Vec<String>,
     /// In source order.
     pub facts: Vec<Fact>,
     /// The final top-level statement, parentheses included, if it is an expression.
@@ -25,11 +31,33 @@ pub struct Program {
     pub needs_event_loop: bool,
     /// The tools that the code names, with which a session resolves it again.
     pub(super) tools_named: Vec<String>,
+    pub(super) own_bytes: usize,
+    pub(super) helper_import: Span,
+    /// What a session keeps of the helpers.
+    pub(super) exports: Arc<Exports>,
+    pub(super) exposure: Exposure,
     pub(super) tree: OnceLock<Vec<Node>>,
     pub(super) positions: Positions,
 }
 
 impl Program {
+    /// The checked text without the helpers.
+    pub fn own_source(&self) -> &str {
+        &self.source[..self.own_bytes]
+    }
+
+    /// Whether it has this helper, or an earlier call of its session had.
+    pub fn knows_helper(&self, name: &str) -> bool {
+        self.exports.contains_key(name)
+    }
+
+    /// For an offset within a helper: its file and line, and where the code first imports a helper.
+    pub fn within_helper(&self, offset: u32) -> Option<(&str, u32, Span)> {
+        let helper = self.helpers.iter().rfind(|helper| helper.span.start <= offset)?;
+        let line = self.position(offset).0 - self.position(helper.span.start).0 + 1;
+        Some((&helper.path, line, self.helper_import))
+    }
+
     /// The syntax tree in pre-order, built on first use.
     pub fn tree(&self) -> &[Node] {
         self.tree.get_or_init(|| tree::flatten(&self.source))

@@ -20,8 +20,8 @@ pub struct Options {
     /// Set a variable in the code's environment
     #[arg(long, global = true, value_name = "K=V", value_parser = variable)]
     env: Vec<(String, String)>,
-    /// Give the code a file or folder; read-only unless it ends in :rw
-    #[arg(long, global = true, value_name = "HOST:PATH[:ro|rw]", value_parser = mount)]
+    /// Give the code a file or folder; read-only unless it ends in :rw, or in :overlay for a copy
+    #[arg(long, global = true, value_name = "HOST:PATH[:ro|rw|overlay]", value_parser = mount)]
     mount: Vec<Mount>,
 }
 
@@ -51,6 +51,7 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 fn mount(text: &str) -> Result<Mount, String> {
     let (paths, access) = match text.rsplit_once(':') {
         Some((paths, "rw")) => (paths, Access::ReadWrite),
+        Some((paths, "overlay")) => (paths, Access::Overlay),
         Some((paths, "ro")) => (paths, Access::ReadOnly),
         _ => (text, Access::ReadOnly),
     };
@@ -59,7 +60,7 @@ fn mount(text: &str) -> Result<Mount, String> {
         Some((host, path)) if !host.is_empty() && path.starts_with('/') => {
             Ok(Mount { host: host.into(), path: path.into(), access, write_limit_bytes: None })
         }
-        _ => Err("expected HOST:/PATH, optionally followed by :ro or :rw".into()),
+        _ => Err("expected HOST:/PATH, optionally followed by :ro, :rw or :overlay".into()),
     }
 }
 

@@ -1,11 +1,12 @@
 //! `codeward run`
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::Result;
-use codeward::{Config, Outcome, Request, Runner};
+use anyhow::{Result, ensure};
+use codeward::{Config, Content, GivenFile, Json, Outcome, Request, Runner};
 
 use super::saved::Output;
 use super::source::Source;
@@ -17,6 +18,7 @@ use super::{Options, report, signals};
 Examples:
   codeward run -c 'print(6 * 7)'
   codeward run report.py --mount data:/input --timeout 120
+  codeward run report.py --file sales.csv --input year=2026
   echo 'sum(range(10))' | codeward run --json")]
 pub struct Args {
     /// A Python file, or - for standard input
@@ -25,6 +27,12 @@ pub struct Args {
     /// The code itself
     #[arg(short, value_name = "CODE", conflicts_with = "file", allow_hyphen_values = true)]
     code: Option<String>,
+    /// Put a copy of a file in the code's working directory, under its own name or under NAME
+    #[arg(long = "file", value_name = "[NAME=]PATH")]
+    files: Vec<PathBuf>,
+    /// Set a variable of the code
+    #[arg(long = "input", value_name = "NAME=JSON", value_parser = input)]
+    inputs: Vec<(String, Json)>,
     /// Print the outcome as one line of JSON, with the files that fit the limits; larger ones are saved
     #[arg(long)]
     json: bool,
@@ -42,8 +50,14 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     let source =
         args.code.map_or_else(|| Source::read(&args.file), |code| Ok(Source::given(code)))?;
     let output = Output::new()?;
+    let mut inputs = BTreeMap::new();
+    for (name, value) in args.inputs {
+        ensure!(inputs.insert(name.clone(), value).is_none(), "the input {name:?} is given twice");
+    }
     let request = Request {
         code: source.code.clone(),
+        files: args.files.into_iter().map(given_file).collect(),
+        inputs,
         stream: !args.json,
         output_folder: Some(output.folder()),
         ..Request::default()
@@ -73,6 +87,22 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
         std::mem::forget(runner);
         reported
     })
+}
+
+/// A path that exists is taken whole, even with `=` in it.
+fn given_file(argument: PathBuf) -> GivenFile {
+    let named = argument.to_str().filter(|_| !argument.exists()).and_then(|it| it.split_once('='));
+    let (path, host) = match named {
+        Some((name, host)) => (name.into(), host.into()),
+        None => (argument.file_name().unwrap_or_default().to_string_lossy().into(), argument),
+    };
+    GivenFile { path, content: Content::Host(host) }
+}
+
+fn input(text: &str) -> Result<(String, Json), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=JSON")?;
+    let not_json = |error| format!("the value is not JSON ({error}); text needs double quotes");
+    Ok((name.into(), serde_json::from_str(value).map_err(not_json)?))
 }
 
 fn explain_mounts(runner: &Runner) {

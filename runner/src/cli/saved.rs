@@ -103,11 +103,16 @@ pub fn announce(file: &ReturnedFile) {
     let ReturnedFile { path, size, host, omitted, .. } = file;
     let reason = omitted.as_deref().unwrap_or_default();
     note(&match host {
-        Some(_) if path.starts_with('/') => format!("wrote {path} ({size} bytes)"),
+        Some(host) if !is_in_output_folder(host) => format!("wrote {path} ({size} bytes)"),
         Some(host) => format!("saved {} ({size} bytes)", host.display()),
         None if path == "." => format!("note: {reason}"),
         None => format!("not saved: {path}: {reason}"),
     });
+}
+
+/// Any other file is a mount's, and was written in place.
+fn is_in_output_folder(host: &Path) -> bool {
+    host.strip_prefix(std::env::temp_dir()).unwrap_or(host).to_string_lossy().starts_with(FOLDER)
 }
 
 fn read(path: &Path, size: u64) -> std::io::Result<Vec<u8>> {

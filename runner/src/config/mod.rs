@@ -179,7 +179,7 @@ pub struct Mount {
     /// Whether code may change it.
     #[serde(default)]
     pub access: Access,
-    /// The most that one run returns from this mount.
+    /// The most that one run may write to it.
     #[serde(default)]
     pub write_limit_bytes: Option<u64>,
 }
@@ -193,6 +193,8 @@ pub enum Access {
     ReadOnly,
     /// Read, change, add and remove.
     ReadWrite,
+    /// The same, on a copy: its changes come back as files, and the host's are untouched.
+    Overlay,
 }
 
 /// One entry under `[policies]`.

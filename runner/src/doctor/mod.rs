@@ -110,7 +110,7 @@ async fn probe(pool: &Arc<Pool>, config: &Config) -> Result<Probed> {
 }
 
 async fn take_worker(pool: &Arc<Pool>, config: &Config) -> Result<Lease> {
-    Lease::take(pool, None, &config.limits.clone().into()).await
+    Lease::take(pool, None, &config.limits.clone().into(), None).await
 }
 
 fn layers(config: &Config, confinement: &Confinement, probed: &Probed) -> Vec<Layer> {

@@ -173,6 +173,14 @@ impl<'a> Calls<'a> {
         }
     }
 
+    /// Ends every call that the code waits for.
+    pub fn refuse_all(&mut self, channel: &mut Channel) {
+        for number in Vec::from_iter(self.awaited.keys().copied()) {
+            self.abandon(number);
+            channel.send_json(ToWorker::Refusal, number, Json::of(&"the run is being stopped"));
+        }
+    }
+
     /// Whether a call waits and there is room for it. Answers that the worker has not read count.
     pub fn can_start(&self, channel: &Channel) -> bool {
         let limits = &self.authority.profile.limits;

@@ -1,19 +1,25 @@
 //! What a model needs to know to write code that runs here.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::given::{self, Inventory};
+use super::packages;
 use super::profile::Profile;
-use crate::config::{Config, Isolation, Mode};
+use super::request::{Request, RunError};
+use super::server::Server;
+use crate::config::{Isolation, Mode};
 use crate::tools::{ToolSpec, Toolbox, index, signatures};
-use crate::worker::Pool;
+use crate::worker::Mounts;
 
 /// With the instructions, this stays under 2,000 tokens.
 const INDEX_BYTES: usize = 3000;
 /// No stub is shorter, so for many tools none needs to be written to know that they do not fit.
 const LEAST_STUB_BYTES: usize = 20;
+const LISTED_PACKAGES: usize = 150;
 const SEARCH: &str = "Look up the async functions that code in `execute_code` can call. Give a \
     few words about the task, or names; you get the best matches' full signatures.";
 const READ_ON: &str = "\n(Cut short. Call `find_tools` with an empty query to read the rest.)";
@@ -43,8 +49,30 @@ pub struct Search {
     pub input_schema: Value,
 }
 
-pub fn describe(profile: &Profile, tools: &[ToolSpec]) -> Description {
-    let (room, instructions) = (profile.limits.stub_bytes, instructions(profile, tools));
+/// What a run would have.
+pub struct Scene {
+    profile: Arc<Profile>,
+    toolbox: Arc<Toolbox>,
+    mounts: Arc<Mounts>,
+    given: Inventory,
+    packages: Vec<String>,
+}
+
+impl Scene {
+    /// Blocks.
+    pub fn of(server: &Server, request: &Request) -> Result<Self, RunError> {
+        let (session, profile) = server.find(request)?;
+        let given = session.map(|it| it.opened_with.clone()).unwrap_or_default().with(request);
+        let toolbox = profile.rulebook.toolbox(request)?;
+        let mounts = given::mounts(&profile, &given.mounts)?;
+        given::check(&profile, &toolbox, request, &mounts)?;
+        Ok(Self { packages: packages::usable(&profile, request), profile, toolbox, mounts, given })
+    }
+}
+
+pub fn describe(scene: &Scene) -> Description {
+    let (profile, tools) = (&scene.profile, &scene.toolbox.specs);
+    let (room, instructions) = (profile.limits.stub_bytes, instructions(scene));
     match with_stubs(profile, tools, room) {
         Some(description) => Description::new(description, instructions, None),
         None => {
@@ -57,8 +85,9 @@ pub fn describe(profile: &Profile, tools: &[ToolSpec]) -> Description {
 
 /// For a model that sees only descriptions, and at most `most` bytes of each. The instructions are
 /// in that of `execute_code`, and where the stubs do not fit beside them they go to `find_tools`.
-pub fn describe_within(profile: &Profile, tools: &[ToolSpec], most: usize) -> Description {
-    let instructions = instructions(profile, tools);
+pub fn describe_within(scene: &Scene, most: usize) -> Description {
+    let (profile, tools, instructions) =
+        (&scene.profile, &scene.toolbox.specs, instructions(scene));
     let whole = with_stubs(profile, tools, most).map(|text| format!("{text}\n\n{instructions}"));
     if let Some(whole) = whole.filter(|text| text.len() <= most) {
         return Description::new(whole, instructions, None);
@@ -67,7 +96,7 @@ pub fn describe_within(profile: &Profile, tools: &[ToolSpec], most: usize) -> De
     let mut description = format!("{purpose}\n\n{instructions}");
     if description.len() > most {
         // The rules come first, since breaking one costs the model a turn.
-        description = format!("{purpose}{}\n\n{}", rules(profile), usage(profile, tools));
+        description = format!("{purpose}{}\n\n{}", rules(profile), usage(scene));
         let fitting = description.floor_char_boundary(most.saturating_sub(READ_ON.len()));
         description.truncate(description[..fitting].rfind('\n').unwrap_or(fitting));
         description += READ_ON;
@@ -78,10 +107,10 @@ pub fn describe_within(profile: &Profile, tools: &[ToolSpec], most: usize) -> De
 }
 
 /// What `find_tools` tells a model. Without words, that is the instructions and the index.
-pub fn find_tools(profile: &Profile, toolbox: &Toolbox, query: &str) -> String {
-    let found = toolbox.find(query, profile.limits.stub_bytes);
+pub fn find_tools(scene: &Scene, query: &str) -> String {
+    let found = scene.toolbox.find(query, scene.profile.limits.stub_bytes);
     match query.trim() {
-        "" => format!("{}\n\n{found}", instructions(profile, &toolbox.specs)),
+        "" => format!("{}\n\n{found}", instructions(scene)),
         _ => found,
     }
 }
@@ -138,11 +167,12 @@ fn without_stubs(profile: &Profile, tools: &[ToolSpec]) -> String {
     }
 }
 
-fn instructions(profile: &Profile, tools: &[ToolSpec]) -> String {
-    usage(profile, tools) + &rules(profile)
+fn instructions(scene: &Scene) -> String {
+    usage(scene) + &rules(&scene.profile)
 }
 
-fn usage(profile: &Profile, tools: &[ToolSpec]) -> String {
+fn usage(scene: &Scene) -> String {
+    let (profile, tools) = (&scene.profile, &scene.toolbox.specs);
     let (pool, config) = (&profile.workers.pool, &profile.rulebook.config);
     let mut points = vec![
         "Each run starts afresh, unless it is in a session. Standard input is empty.".to_owned(),
@@ -167,10 +197,23 @@ fn usage(profile: &Profile, tools: &[ToolSpec]) -> String {
         points
             .push("There is no network, and no other process can be started; threads work.".into());
     }
+    points.push(match &scene.packages[..scene.packages.len().min(LISTED_PACKAGES)] {
+        [] => "There is only the standard library. Nothing can be installed.".into(),
+        listed => {
+            let more = if listed.len() < scene.packages.len() { " and more" } else { "" };
+            format!("Packages: {}{more}. Nothing can be installed.", listed.join(", "))
+        }
+    });
     if !config.preload.is_empty() {
         points.push(format!("These import at once: {}.", config.preload.join(", ")));
     }
-    points.extend(files(config, pool));
+    points.extend(files(scene));
+    if scene.given.files.listed().is_some_and(|names| names.contains(".py\"")) {
+        points.push("The `.py` files among them can be imported.".into());
+    }
+    if let Some(names) = scene.given.inputs.listed() {
+        points.push(format!("These variables are set already: {names}."));
+    }
     format!("Use `execute_code` to run Python.\n- {}", points.join("\n- "))
 }
 
@@ -187,23 +230,28 @@ fn rules(profile: &Profile) -> String {
     format!("\n\n{heading}\n- {}", rules.join("\n- "))
 }
 
-fn files(config: &Config, pool: &Pool) -> Vec<String> {
-    let (mounts, private_root) = (pool.mounts(), pool.confinement().has_private_root());
-    let most = config.limits.file_bytes;
+fn files(Scene { profile, mounts, given, .. }: &Scene) -> Vec<String> {
+    let private_root = profile.workers.pool.confinement().has_private_root();
+    let most = profile.limits.file_bytes;
+    let start = given.files.listed().map_or("empty".into(), |names| format!("with {names}"));
     let most =
         if most >> 20 > 0 { format!("{} MiB", most >> 20) } else { format!("{} KiB", most >> 10) };
     let working = match mounts.working_directory(private_root) {
         Some(folder) => format!("The working directory is {folder:?}."),
         None => format!(
-            "The working directory is private and starts empty. Files left there come back to you, \
-             up to {most} each: save charts and reports by a relative path."
+            "The working directory is private and starts {start}. Files that you write there come \
+             back to you, up to {most} each: save charts and reports by a relative path."
         ),
     };
     let mounted = mounts.all.iter().map(|mount| {
         let seen =
             mounts.relative_path(mount).map_or(mount.seen_at(private_root).into(), PathBuf::from);
         let kind = if mount.is_folder { "folder" } else { "file" };
-        let access = if mount.writable { "read and change" } else { "read" };
+        let access = match (mount.is_overlay(), mount.writable) {
+            (true, _) => "read and change your own copy of",
+            (false, true) => "read and change",
+            (false, false) => "read",
+        };
         let known = if seen.as_os_str() == &*mount.path {
             String::new()
         } else {

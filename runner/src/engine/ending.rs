@@ -46,6 +46,14 @@ pub fn cancellation() -> CodeError {
     CodeError::new("Cancelled", "the run was cancelled")
 }
 
+/// Gives a time-out or a cancellation the place where the code was interrupted.
+pub fn locate(error: &mut CodeError, raised: CodeError) {
+    if let Some(stack) = raised.traceback.strip_suffix("KeyboardInterrupt\n") {
+        error.line = raised.line;
+        error.traceback.insert_str(0, stack);
+    }
+}
+
 pub fn excess(limit: String) -> CodeError {
     CodeError::new("LimitExceeded", limit)
 }

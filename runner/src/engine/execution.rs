@@ -9,8 +9,9 @@ use tokio_util::sync::CancellationToken;
 use super::calls::Authority;
 use super::case::Ruled;
 use super::ending::excess;
+use super::given;
 use super::profile::Profile;
-use super::request::{NoHost, RunError};
+use super::request::{NoHost, Request, RunError};
 use super::screened_files::ScreenedFiles;
 use super::screening::Found;
 use super::server::Server;
@@ -29,17 +30,22 @@ use crate::worker::{Afterwards, Lease, NotBegun, Order};
 /// Spares can die while they wait. One that never got the code is simply passed over.
 const WORKER_ATTEMPTS: usize = 8;
 
-/// Hands the code to a fresh worker. `alone` is the program, unless more may follow it.
+/// A fresh worker, with the request's mounts and files, and with the code if there is any yet.
+/// `alone` is the program, unless more may follow it.
 pub async fn begin_fresh(
     profile: &Profile,
+    request: &Request,
     alone: Option<&Program>,
-    order: &Order,
+    order: Option<&Order>,
     patience: Duration,
 ) -> Result<Lease, RunError> {
     let attempts = async {
         for _ in 0..WORKER_ATTEMPTS {
-            let taken = Lease::take(&profile.workers.pool, alone, &profile.limits).await;
+            let view = given::view(profile, &request.mounts);
+            let taken = Lease::take(&profile.workers.pool, alone, &profile.limits, view).await;
             let mut worker = taken.map_err(RunError::unavailable)?;
+            worker.give(&request.files).await.map_err(RunError::Invalid)?;
+            let Some(order) = order else { return Ok(worker) };
             match worker.begin(order).await {
                 Ok(()) => return Ok(worker),
                 Err(NotBegun::Died) => {}
@@ -94,6 +100,31 @@ pub async fn complete(
     outcome.files = changes.collect(output_folder, inspector).await;
     authority.found.report(outcome);
     afterwards == Afterwards::Wait
+}
+
+/// Opens a session. Its files are put in place at once, so that the caller need not keep them.
+pub async fn open_session(server: &Server, request: Request) -> Result<String, RunError> {
+    let profile = server.profiles.get(request.profile.as_deref())?;
+    let mut worker = None;
+    let mut request = Arc::new(request);
+    if !(request.files.is_empty() && request.inputs.is_empty() && request.mounts.is_empty()) {
+        let who = profile.claimant(request.caller.as_deref());
+        let (mut place, _hold) = server.admit(&request, &who)?;
+        place.take_turn().await;
+        let checked = profile.clone();
+        let check = move || {
+            let toolbox = checked.rulebook.toolbox(&request)?;
+            let mounts = given::mounts(&checked, &request.mounts)?;
+            given::check(&checked, &toolbox, &request, &mounts).map(|()| request)
+        };
+        request = crate::offload::run(check).await?;
+        if !request.files.is_empty() {
+            let patience = Duration::from_secs_f64(profile.limits.timeout_seconds);
+            worker = Some(begin_fresh(&profile, &request, None, None, patience).await?);
+            profile.workers.pool.refill();
+        }
+    }
+    server.sessions.open(&request, profile, worker, &server.budget)
 }
 
 /// Lets a closed session's interpreter exit as it does after a script, so that open files are

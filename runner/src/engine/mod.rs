@@ -16,6 +16,9 @@ mod approval;
 mod case;
 
 mod checker;
+mod given;
+mod helpers;
+mod packages;
 mod profile;
 mod record;
 
@@ -29,6 +32,7 @@ mod screened_files;
 mod describe;
 mod sessions;
 mod supervisor;
+mod trial;
 
 mod server;
 

@@ -8,13 +8,15 @@ use tokio_util::task::AbortOnDropHandle;
 use super::rulebook::Rulebook;
 use crate::capacity::{Caps, Claimant};
 use crate::config::{Config, Limits};
-use crate::worker::{Demand, Pool};
+use crate::worker::{Demand, Mounts, Pool, View};
 
 #[derive(Clone)]
 pub struct Profile {
     pub rulebook: Rulebook,
     pub workers: Arc<Workers>,
     pub limits: Arc<Limits>,
+    /// Its mounts as they were first checked, if its pool was started with others.
+    pub own_mounts: Option<Arc<Mounts>>,
 }
 
 /// A pool that is kept up for as long as a profile uses it.
@@ -22,6 +24,7 @@ pub struct Workers {
     pub pool: Arc<Pool>,
     /// The keys that it depends on, with all others at their defaults.
     settings: Config,
+    view: View,
     _upkeep: AbortOnDropHandle<()>,
 }
 
@@ -29,6 +32,10 @@ impl Profile {
     /// `None` at the top level.
     pub fn name(&self) -> Option<&str> {
         self.rulebook.config.profile.as_deref()
+    }
+
+    pub fn mounts(&self) -> Arc<Mounts> {
+        self.own_mounts.clone().unwrap_or_else(|| self.workers.pool.mounts())
     }
 
     /// A caller, as held to this profile's caps.
@@ -51,27 +58,24 @@ impl Workers {
         let pool = Pool::start(config, demand).await?;
         let kept = pool.clone();
         let _upkeep = AbortOnDropHandle::new(tokio::spawn(async move { kept.maintain().await }));
-        Ok(Arc::new(Self { pool, settings: settings(config), _upkeep }))
+        Ok(Arc::new(Self { pool, settings: settings(config), view: View::of(config), _upkeep }))
     }
 
-    /// Whether `config` would start the same workers.
+    /// The mounts of `config`, unless they are the pool's own. Blocks.
+    pub fn other_mounts(&self, config: &Config) -> Result<Option<Arc<Mounts>>> {
+        let view = Some(View::of(config)).filter(|view| *view != self.view);
+        view.map(|view| self.pool.check_mounts(Some(&view))).transpose()
+    }
+
+    /// Whether `config` would start the same workers, but for their mounts.
     pub fn serves(&self, config: &Config) -> bool {
         self.settings == settings(config)
     }
 }
 
 fn settings(config: &Config) -> Config {
-    let Config { python, preload, isolation, working_directory, env, mounts, .. } = config.clone();
+    let Config { python, preload, isolation, env, .. } = config.clone();
     let Limits { memory_bytes, scratch_bytes, result_bytes, .. } = config.limits;
     let limits = Limits { memory_bytes, scratch_bytes, result_bytes, ..Limits::default() };
-    Config {
-        python,
-        preload,
-        isolation,
-        working_directory,
-        env,
-        mounts,
-        limits,
-        ..Config::default()
-    }
+    Config { python, preload, isolation, env, limits, ..Config::default() }
 }

@@ -60,7 +60,7 @@ impl Generation {
         let configs = config.all_profiles()?;
         let running: Vec<_> = previous.iter().flat_map(|it| it.workers()).collect();
         // Code may have changed what its mounts cover, so nothing there may be loaded or started.
-        protect(&running, &configs)?;
+        previous.iter().try_for_each(|previous| previous.protect(&configs))?;
         let known_tools = previous.map(|it| &*it.default.rulebook.configured);
         let (workers, tools, policies) = tokio::try_join!(
             start_workers(&configs, running, demand),
@@ -69,21 +69,23 @@ impl Generation {
         )?;
         let tools = Arc::new(tools);
         let assemble = move || {
-            if configs.len() > 1 {
-                protect(&workers, &configs)?;
-            }
             let specs = tools.specs();
             let unmatched = policies.0.values().flat_map(|set| set.unmatched_tools(&specs));
             BTreeSet::from_iter(unmatched).iter().for_each(|warning| tracing::warn!("{warning}"));
-            let profiles = configs.into_iter().zip(workers).map(|(config, workers)| {
+            let profiles = configs.iter().cloned().zip(workers).map(|(config, workers)| {
+                let own_mounts = of_profile(&config, workers.other_mounts(&config))?;
                 let (limits, set) = (config.limits.clone().into(), policies.of(&config).clone());
                 let rulebook = Rulebook::new(config.into(), set, tools.clone())?;
-                Ok(Arc::new(Profile { rulebook, workers, limits }))
+                Ok(Arc::new(Profile { rulebook, workers, limits, own_mounts }))
             });
             let mut profiles = profiles.collect::<Result<Vec<_>>>()?.into_iter();
             let default = profiles.next().expect("the top level comes first");
             let named = profiles.map(|it| (it.name().unwrap_or_default().into(), it)).collect();
-            Ok(Self { default, named })
+            let started = Self { default, named };
+            if configs.len() > 1 {
+                started.protect(&configs)?;
+            }
+            Ok(started)
         };
         offload::run(assemble).await
     }
@@ -122,6 +124,19 @@ impl Generation {
         }
         next
     }
+
+    /// Refuses a read-write mount through which one profile's code could change what any loads.
+    fn protect(&self, configs: &[Config]) -> Result<()> {
+        let workers = self.workers();
+        for mounts in self.all().map(|profile| profile.mounts()) {
+            configs.iter().try_for_each(|config| mounts.protect_configured(config))?;
+            for interpreter in workers.iter().map(|it| it.pool.interpreter()) {
+                let mut paths = interpreter.search_path.iter().chain([&interpreter.executable]);
+                paths.try_for_each(|path| mounts.protect("what an interpreter loads", path))?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Workers for each of `configs`. Those that can share a pool do.
@@ -133,25 +148,16 @@ async fn start_workers(
     let mut chosen = Vec::new();
     for config in configs {
         if !running.iter().any(|workers| workers.serves(config)) {
-            let started = Workers::start(config, demand).await;
-            running.push(match &config.profile {
-                Some(name) => started.with_context(|| format!("the profile {name:?}"))?,
-                None => started?,
-            });
+            running.push(of_profile(config, Workers::start(config, demand).await)?);
         }
         chosen.extend(running.iter().find(|workers| workers.serves(config)).cloned());
     }
     Ok(chosen)
 }
 
-/// Refuses a read-write mount through which one profile's code could change what any loads.
-fn protect(workers: &[Arc<Workers>], configs: &[Config]) -> Result<()> {
-    for mounts in workers.iter().map(|it| it.pool.mounts()) {
-        configs.iter().try_for_each(|config| mounts.protect_configured(config))?;
-        for interpreter in workers.iter().map(|other| other.pool.interpreter()) {
-            let mut paths = interpreter.search_path.iter().chain([&interpreter.executable]);
-            paths.try_for_each(|path| mounts.protect("what an interpreter loads", path))?;
-        }
+fn of_profile<T>(config: &Config, result: Result<T>) -> Result<T> {
+    match &config.profile {
+        Some(name) => result.with_context(|| format!("the profile {name:?}")),
+        None => result,
     }
-    Ok(())
 }

@@ -10,8 +10,10 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::record::RuleRecord;
+use crate::config::Mount;
 use crate::json::Json;
 use crate::tools::ToolSpec;
+use crate::worker::GivenFile;
 
 /// Code to run or to check.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +25,12 @@ pub struct Request {
     /// In place of `tools`, for many tools that go with many runs: clones of one `Arc` cost a run
     /// nothing, however many tools they hold.
     pub toolset: Option<Arc<[ToolSpec]>>,
+    /// They are in the working directory when the code starts.
+    pub files: Vec<GivenFile>,
+    /// Variables that the code starts with.
+    pub inputs: BTreeMap<String, Json>,
+    /// For this run alone, beside the profile's. A session gets its own when it is opened.
+    pub mounts: Vec<Mount>,
     /// From [`Runner::open_session`](crate::Runner::open_session).
     pub session: Option<String>,
     /// The interpreter exits after this call, as it does after a script, and the session closes.
@@ -49,10 +57,14 @@ pub struct Request {
 impl Request {
     /// The memory that it takes, with the copies that are made of it.
     pub(super) fn bytes(&self) -> usize {
-        3 * (self.code.len()
-            + self.traceparent.as_ref().map_or(0, String::len)
-            + self.label_bytes()
-            + Self::bytes_of(&self.tools))
+        let texts = self.code.len() + self.traceparent.as_ref().map_or(0, String::len);
+        let lists =
+            self.label_bytes() + Self::bytes_of(&self.tools) + Self::input_bytes(&self.inputs);
+        3 * (texts + lists) + self.files.iter().map(GivenFile::bytes).sum::<usize>()
+    }
+
+    pub(super) fn input_bytes(inputs: &BTreeMap<String, Json>) -> usize {
+        inputs.iter().map(|(name, value)| name.len() + value.as_str().len()).sum()
     }
 
     pub(super) fn label_bytes(&self) -> usize {

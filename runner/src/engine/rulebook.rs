@@ -84,9 +84,9 @@ impl Rulebook {
 
     pub fn context(&self, request: &Request, tools: Arc<[ToolSpec]>) -> Arc<Context> {
         let Config { mounts, env, .. } = &*self.config;
-        let mounts = mounts.iter().map(|mount| MountInfo {
+        let mounts = mounts.iter().chain(&request.mounts).map(|mount| MountInfo {
             path: mount.path.clone(),
-            writable: mount.access == Access::ReadWrite,
+            writable: mount.access != Access::ReadOnly,
         });
         Arc::new(Context {
             tools,

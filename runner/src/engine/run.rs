@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::approval::{Reviewer, question};
 use super::calls::Authority;
-use super::case::{Case, Ruled};
+use super::case::Ruled;
 use super::ending::{cancellation, excess};
 use super::execution;
+use super::helpers;
 use super::profile::Profile;
 use super::record::Record;
 use super::request::{Host, Request, RunError};
@@ -20,8 +22,8 @@ use super::screening::Found;
 use super::server::Server;
 use super::sessions::{Session, State};
 use super::supervisor::Job;
+use super::trial::{Judged, Past, Trial, Tried};
 use super::witness::Witness;
-use crate::analysis::working_bytes;
 use crate::audit::RunLog;
 use crate::capacity::{Claimant, Held, Hold, Place};
 use crate::offload;
@@ -49,9 +51,6 @@ pub struct Run<'a> {
     witness: Witness,
 }
 
-/// The policies' word on a request, with the code made ready for a worker if it may need one.
-type Judged = (Verdict, Option<(Arc<Ruled>, Order)>);
-
 impl<'a> Run<'a> {
     pub fn admit(
         server: &'a Server,
@@ -63,6 +62,7 @@ impl<'a> Run<'a> {
             return Err(RunError::Invalid(message));
         }
         let (session, profile) = server.find(&request)?;
+        request.mounts.extend(session.iter().flat_map(|it| it.opened_with.mounts.clone()));
         let who = profile.claimant(request.caller.as_deref());
         let (place, hold) = server.admit(&request, &who)?;
         // Its calls run one at a time, so more of them would only keep other runs out.
@@ -122,6 +122,7 @@ impl<'a> Run<'a> {
             Ok(outcome) => Outcome { id, ..outcome },
             Err(refusal) => {
                 self.witness.refused(&refusal);
+                self.state.iter_mut().for_each(|state| state.last_used = Instant::now());
                 record.refuse(&refusal).await;
                 return Err(refusal);
             }
@@ -192,33 +193,31 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Analyses the code and asks the policies, all in one hop off the serving thread.
+    /// Analyses the code with its helper modules, and asks the policies.
     async fn judge(&mut self, profile: &Arc<Profile>) -> Result<Judged, RunError> {
-        let (history, earlier_runs) = match &mut self.state {
-            Some(state) => (Some(state.history().await), state.runs),
-            None => (None, 0),
-        };
-        // A hold of its own, since the work goes on if the run is cancelled.
-        let earlier = history.as_ref().map_or(0, |history| history.working_bytes());
-        let bytes = working_bytes(self.request.code.len()) + earlier;
-        let working = self.server.budget.for_work(&self.who, bytes).await;
-        let (profile, request, log) = (profile.clone(), self.request.clone(), self.log.clone());
-        let (afterwards, checked) = (self.afterwards(), self.witness.checking());
-        offload::run(move || {
-            let (rulebook, _working) = (&profile.rulebook, working);
-            let case = Case::prepare(rulebook, &request, history.as_deref())?;
-            Record::begin(&log, rulebook, &request, &case, earlier_runs)?;
-            let (verdict, ruled) = case.decide();
-            checked(&verdict);
-            let with_order = |ruled: Ruled| {
-                let program = &ruled.judge.program;
-                let tools = ruled.toolbox.offer.for_code(&program.source, history.is_none());
-                let order = Order::new(program, &tools, afterwards);
-                (Arc::new(ruled), order)
+        let (checked, mut depth) = (self.witness.checking(), 0);
+        loop {
+            let trial = Trial {
+                past: OptionFuture::from(self.state.as_deref_mut().map(Past::of))
+                    .await
+                    .unwrap_or_default(),
+                profile: profile.clone(),
+                request: self.request.clone(),
+                log: self.log.clone(),
+                afterwards: self.afterwards(),
+                may_link: depth < helpers::MAX_DEPTH,
             };
-            Ok((verdict, ruled.map(with_order)))
-        })
-        .await
+            // A hold of its own, since the work goes on if the run is cancelled.
+            let working = self.server.budget.for_work(&self.who, trial.working_bytes()).await;
+            match offload::run(move || (trial.hold(), working).0).await? {
+                Tried::Linked(code) => Arc::make_mut(&mut self.request).code = code,
+                Tried::Judged(judged) => {
+                    checked(&judged.0);
+                    return Ok(judged);
+                }
+            }
+            depth += 1;
+        }
     }
 
     /// Asks a person if the ruling calls for that. The error is the reason for a no.
@@ -256,17 +255,30 @@ impl<'a> Run<'a> {
         if self.cancel.is_cancelled() {
             return Ok(None);
         }
-        if let Some(mut worker) = self.state.as_mut().and_then(|state| state.worker.take()) {
-            let Err(refusal) = execution::begin_kept(&mut worker, order).await else {
-                return Ok(Some(Ok(worker)));
+        if let Some(state) = &mut self.state
+            && let Some(mut worker) = state.worker.take()
+        {
+            let given = worker.give(&self.request.files).await.map_err(RunError::Invalid);
+            let refusal = match given {
+                Ok(()) => match execution::begin_kept(&mut worker, order).await {
+                    Ok(()) => return Ok(Some(Ok(worker))),
+                    Err(outdated) => Ok(Some(Err(outdated))),
+                },
+                Err(error) => Err(error),
             };
             // It is left as it was, so that its ending can still write its open files.
-            self.state.as_mut().expect("it came from there").worker = Some(worker);
-            self.is_outdated = true;
-            return Ok(Some(Err(refusal)));
+            state.worker = Some(worker);
+            self.is_outdated = refusal.is_ok();
+            return refusal;
         }
         let alone = self.session.is_none().then_some(&*ruled.judge.program);
-        let fresh = execution::begin_fresh(profile, alone, order, self.time_limit(profile));
+        let fresh = execution::begin_fresh(
+            profile,
+            &self.request,
+            alone,
+            Some(order),
+            self.time_limit(profile),
+        );
         Ok(self.cancel.run_until_cancelled(fresh).await.transpose()?.map(Ok))
     }
 
@@ -285,16 +297,22 @@ impl<'a> Run<'a> {
         // Policies that look back may come into force while the run is under way.
         let may_be_read = ruling.reviews_calls() || !ruled.toolbox.specs.is_empty();
         let mut own_calls = may_be_read.then(CallHistory::default);
-        let history = match &mut self.state {
+        let mut waiting = Arc::default();
+        let mut history = match &mut self.state {
             Some(state) => {
+                waiting = std::mem::take(&mut state.inputs);
                 let approved = (ruling.decision == Decision::Ask).then_some(ruling);
                 state.transcript.add(&program.source, approved);
-                state.runs += 1;
+                (state.runs, state.is_bound) = (state.runs + 1, true);
                 state.context = Some(ruled.judge.context.clone());
                 Some(&mut state.calls)
             }
             None => own_calls.as_mut(),
         };
+        if let Some(history) = history.as_mut().filter(|_| ruled.judge.policies.needs_origins()) {
+            let inputs = waiting.values().chain(self.request.inputs.values());
+            inputs.for_each(|value| history.provenance().add_input(value));
+        }
         let (log, host, profiles) = (&self.log, self.host, &self.server.profiles);
         let job = Job {
             authority: Authority {
@@ -344,7 +362,7 @@ impl<'a> Run<'a> {
             None => return,
         };
         state.last_used = Instant::now();
-        let is_lost = self.is_outdated || (!is_last && state.runs > 0 && state.worker.is_none());
+        let is_lost = self.is_outdated || (!is_last && state.is_lost());
         if is_last {
             // The worker is left only if the code never reached it.
             let folder = self.request.output_folder.clone();
@@ -363,6 +381,12 @@ impl<'a> Run<'a> {
             if let Some(error) = &mut outcome.error {
                 error.message += "; the session has ended, and its variables and files are lost";
             }
+        } else if matches!(outcome.status, Status::Timeout | Status::Cancelled)
+            && let Some(error) = outcome.error.as_mut().filter(|_| !session.closed.is_cancelled())
+        {
+            let kept = "; the session goes on, with its variables and files";
+            error.message += kept;
+            error.traceback.insert_str(error.traceback.trim_end().len(), kept);
         }
     }
 

@@ -9,8 +9,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::describe::{Description, describe, describe_within, find_tools};
-use super::execution::end_session;
+use super::describe::{Description, Scene, describe, describe_within, find_tools};
+use super::execution::{end_session, open_session};
 use super::profile::Workers;
 use super::profiles::Generation;
 use super::request::{Host, NoHost, Request, RunError};
@@ -100,8 +100,7 @@ impl Runner {
 
     /// As [`Self::describe`], for a run such as `request`, whose code does not matter.
     pub fn describe_for(&self, request: &Request) -> Result<Description, RunError> {
-        let (_, profile) = self.0.server.find(request)?;
-        Ok(describe(&profile, &profile.rulebook.toolbox(request)?.specs))
+        Ok(describe(&Scene::of(&self.0.server, request)?))
     }
 
     /// As [`Self::describe_for`], for a model that is shown only the tools' descriptions, and at
@@ -111,30 +110,25 @@ impl Runner {
         request: &Request,
         bytes: usize,
     ) -> Result<Description, RunError> {
-        let (_, profile) = self.0.server.find(request)?;
-        Ok(describe_within(&profile, &profile.rulebook.toolbox(request)?.specs, bytes))
+        Ok(describe_within(&Scene::of(&self.0.server, request)?, bytes))
     }
 
     /// The full stubs of the tools that best match `query`, for a run such as `request`. Blocks.
     pub fn find_tools(&self, request: &Request, query: &str) -> Result<String, RunError> {
-        let (_, profile) = self.0.server.find(request)?;
-        Ok(find_tools(&profile, &*profile.rulebook.toolbox(request)?, query))
+        Ok(find_tools(&Scene::of(&self.0.server, request)?, query))
     }
 
     /// A session keeps variables and files from one run to the next. Returns its id.
     pub fn open_session(&self, caller: Option<&str>) -> Result<String, RunError> {
-        self.open_session_with(Request { caller: caller.map(Into::into), ..Request::default() })
+        let request = Request { caller: caller.map(Into::into), ..Request::default() };
+        let server = self.make_room_for_a_session()?;
+        server.sessions.open(&request, server.profiles.get(None)?, None, &server.budget)
     }
 
-    /// As [`Self::open_session`], with the caller and the profile of `request`.
-    pub fn open_session_with(&self, request: Request) -> Result<String, RunError> {
-        let server = &self.0.server;
-        if !server.scheduler.is_open() {
-            return Err(RunError::draining());
-        }
-        self.expire_sessions();
-        let profile = server.profiles.get(request.profile.as_deref())?;
-        server.sessions.open(request.caller.as_deref(), profile, &server.budget)
+    /// As [`Self::open_session`], with the caller, profile, files, inputs and mounts of `request`.
+    pub async fn open_session_with(&self, request: Request) -> Result<String, RunError> {
+        let _working = self.0.server.work.token();
+        open_session(self.make_room_for_a_session()?, request).await
     }
 
     /// Closes a session, and cancels its run if one is under way. Otherwise its interpreter exits
@@ -315,6 +309,11 @@ impl Runner {
         server.profiles.set(next);
         server.work.spawn(tools.retire(&next_tools));
         Ok(policies)
+    }
+
+    fn make_room_for_a_session(&self) -> Result<&Server, RunError> {
+        self.expire_sessions();
+        Some(&self.0.server).filter(|it| it.scheduler.is_open()).ok_or_else(RunError::draining)
     }
 
     fn expire_sessions(&self) {

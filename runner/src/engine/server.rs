@@ -66,6 +66,9 @@ impl Server {
             let message = "the session was opened with another profile, which it keeps";
             return Err(RunError::Invalid(message.into()));
         }
+        if !request.mounts.is_empty() {
+            return Err(RunError::Invalid("a session gets its mounts when it is opened".into()));
+        }
         let profile = self.profiles.get(session.profile.name())?;
         Ok((Some(session), profile))
     }

@@ -10,8 +10,9 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::approval::Transcript;
+use super::given::{Inputs, Inventory};
 use super::profile::Profile;
-use super::request::RunError;
+use super::request::{Request, RunError};
 use crate::analysis::{History, Program, working_bytes};
 use crate::capacity::{Budget, Claimant, Hold, Shares};
 use crate::config::Limits;
@@ -36,6 +37,7 @@ pub struct Session {
     pub owner: Claimant,
     /// As it was at the opening. Its calls get the current version, but for the worker.
     pub profile: Arc<Profile>,
+    pub opened_with: Inventory,
     /// Also ends the call under way.
     pub closed: CancellationToken,
     state: Arc<tokio::sync::Mutex<State>>,
@@ -43,8 +45,12 @@ pub struct Session {
 
 /// What a session's calls have left. Whoever holds it has the session's turn.
 pub struct State {
-    /// Absent before the first call, and during each.
+    /// Absent during each call, and before the first unless there were files to put in place.
     pub worker: Option<Lease>,
+    /// Whether a worker has held anything of the session's, so that no other can stand in for it.
+    pub is_bound: bool,
+    /// From the opening, for the first call that runs.
+    pub inputs: Arc<Inputs>,
     pub calls: CallHistory,
     pub transcript: Transcript,
     /// The calls that reached the worker.
@@ -69,11 +75,17 @@ impl Sessions {
 
     pub fn open(
         &self,
-        caller: Option<&str>,
+        request: &Request,
         profile: Arc<Profile>,
+        worker: Option<Lease>,
         budget: &Budget,
     ) -> Result<String, RunError> {
-        let owner = profile.claimant(caller);
+        let owner = profile.claimant(request.caller.as_deref());
+        let mut hold = budget.hold(&owner);
+        if !hold.try_resize(Request::input_bytes(&request.inputs)) {
+            return Err(RunError::short_of_memory(profile.limits.runner_memory_bytes));
+        }
+        let opened_with = Inventory::default().with(request);
         let id = crate::random::id().map_err(|error| RunError::Unavailable(error.to_string()))?;
         let mut open = self.lock();
         if !open.shares.admits(&owner, 1, self.most) {
@@ -85,7 +97,9 @@ impl Sessions {
         }
         open.shares.add(&owner, 1);
         let state = State {
-            worker: None,
+            is_bound: worker.is_some(),
+            worker,
+            inputs: request.inputs.clone().into(),
             calls: CallHistory::default(),
             transcript: Transcript::default(),
             runs: 0,
@@ -95,13 +109,11 @@ impl Sessions {
             next_history: None,
             budget: budget.clone(),
             owner: owner.clone(),
-            hold: budget.hold(&owner),
+            hold,
         };
         let (closed, state) = (CancellationToken::new(), Arc::new(state.into()));
-        open.by_id.insert(
-            id.clone(),
-            Arc::new(Session { id: id.clone(), owner, profile, closed, state }),
-        );
+        let session = Session { id: id.clone(), owner, profile, opened_with, closed, state };
+        open.by_id.insert(id.clone(), session.into());
         Ok(id)
     }
 
@@ -116,7 +128,7 @@ impl Sessions {
     pub async fn turn(&self, session: &Session) -> Result<OwnedMutexGuard<State>, RunError> {
         let state = session.state().await;
         // A call whose future was dropped has taken the worker with it.
-        if state.runs > 0 && state.worker.is_none() {
+        if state.is_lost() {
             self.close(session);
         }
         match session.closed.is_cancelled() {
@@ -180,6 +192,10 @@ impl Session {
 }
 
 impl State {
+    pub fn is_lost(&self) -> bool {
+        self.is_bound && self.worker.is_none()
+    }
+
     /// What the earlier calls mean for the analysis of the next. Safe to cancel.
     pub async fn history(&mut self) -> Arc<History> {
         if let Some(next) = &mut self.next_history {

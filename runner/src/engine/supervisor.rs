@@ -32,6 +32,8 @@ const ALERT: Duration = Duration::from_micros(300);
 const LOOK_PERIOD: Duration = Duration::from_millis(50);
 /// For a worker whose channel has closed to end by itself, and so tell why.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+/// For code that was interrupted to stop. It is interrupted again halfway.
+const GRACE: Duration = Duration::from_secs(1);
 /// The shim has one request open for each thread.
 const MAX_SERVICES: usize = 1024;
 
@@ -66,6 +68,8 @@ pub struct Supervisor<'a> {
     /// The interpreter will exit after its report, which is kept here until it has.
     is_exiting: bool,
     report: Option<End>,
+    /// The code has been interrupted, and may call no more tools.
+    is_stopping: bool,
 }
 
 impl<'a> Supervisor<'a> {
@@ -91,6 +95,7 @@ impl<'a> Supervisor<'a> {
             deadline: Instant::now() + job.timeout,
             is_exiting: false,
             report: None,
+            is_stopping: false,
             job,
         }
     }
@@ -98,9 +103,16 @@ impl<'a> Supervisor<'a> {
     /// Waits for the end, and fills in everything but the files. Returns the memory that the run
     /// now holds, and whether the worker could take more code.
     pub async fn finish(mut self, outcome: &mut Outcome) -> (usize, bool) {
-        let end = self.watch().await;
-        let survives = matches!(end, End::Reported(..)) && !self.is_exiting;
-        let is_dead = !matches!(end, End::Reported(..));
+        let mut end = self.watch().await;
+        let mut is_dead = !matches!(end, End::Reported(..));
+        if let End::Stopped(Status::Timeout | Status::Cancelled, error) = &mut end {
+            let last = self.interrupt().await;
+            is_dead = !matches!(last, Some(End::Reported(..)));
+            if let Some(End::Reported(_, _, Some(raised))) = self.report.take().or(last) {
+                ending::locate(error, raised);
+            }
+        }
+        let survives = !is_dead && !self.is_exiting;
         (outcome.status, outcome.result, outcome.error) = match end {
             End::Reported(Status::Ok, result, _) if self.is_exiting => self.by_exit(result).await,
             End::Reported(status, result, error) => (status, result, error),
@@ -125,6 +137,20 @@ impl<'a> Supervisor<'a> {
         (outcome.stdout, outcome.stderr) = (self.stdout.take(), self.stderr.take());
         self.calls.conclude(outcome);
         (bytes, survives)
+    }
+
+    /// Asks the code to stop, as a notebook does. `None` if it does not.
+    async fn interrupt(&mut self) -> Option<End> {
+        self.is_stopping = true;
+        for _ in 0..if self.is_exiting { 0 } else { 2 } {
+            self.worker.process.interrupt().then_some(())?;
+            self.deadline = Instant::now() + GRACE / 2;
+            match self.watch().await {
+                End::Stopped(Status::Timeout, _) => {}
+                end => return Some(end),
+            }
+        }
+        None
     }
 
     /// The status of a run whose worker has closed its channel.
@@ -160,7 +186,12 @@ impl<'a> Supervisor<'a> {
             // Without the memory, nothing more is read, and the worker soon has to wait as well.
             let needed = self.bytes();
             let has_room = self.job.hold.try_resize(needed);
-            let can_start = has_room && self.calls.can_start(&self.worker.channel);
+            if self.is_stopping {
+                // Only the main thread is interrupted, and it may be waiting for another's call.
+                self.calls.refuse_all(&mut self.worker.channel);
+            }
+            let can_start =
+                has_room && !self.is_stopping && self.calls.can_start(&self.worker.channel);
             if streaming && self.passing_on.is_none() {
                 self.passing_on = self.stderr.pass_on(host).or_else(|| self.stdout.pass_on(host));
             }
@@ -169,7 +200,7 @@ impl<'a> Supervisor<'a> {
             let is_drained = channel.backlog() == 0;
             tokio::select! {
                 biased;
-                () = &mut cancelled => return End::cancelled(),
+                () = &mut cancelled, if !self.is_stopping => return End::cancelled(),
                 () = &mut look => {
                     let now = Instant::now();
                     if now >= self.deadline {

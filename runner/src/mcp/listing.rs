@@ -18,6 +18,20 @@ const DESCRIPTION_BYTES: usize = 2048;
 pub fn tools(runner: &Runner, request: &Request) -> Result<Vec<Tool>, RunError> {
     let described = runner.describe_within(request, DESCRIPTION_BYTES)?;
     let mut input = described.input_schema;
+    let text = |about: &str| json!({"type": "string", "description": about});
+    input["properties"]["files"] = json!({
+        "type": "array",
+        "description": "Small files to put in the working directory before the code starts.",
+        "items": {
+            "type": "object",
+            "properties": {
+                "path": text("A relative path."),
+                "text": text("The content, if it is text."),
+                "data": text("Or else the content in base64."),
+            },
+            "required": ["path"],
+        },
+    });
     if runner.config().limits.sessions > 0 {
         input["properties"]["session"] = json!({
             "type": "string",

@@ -10,7 +10,7 @@ use super::approval::{Question, Questions};
 use super::identity::Identity;
 use crate::capacity::Held;
 use crate::outcome::Outcome;
-use crate::{Request, RunError, Runner};
+use crate::{Content, GivenFile, Request, RunError, Runner};
 
 /// The value of `session` that opens one.
 pub const NEW_SESSION: &str = "new";
@@ -22,6 +22,23 @@ pub struct Call {
     code: String,
     session: Option<String>,
     end_session: Option<bool>,
+    files: Option<Vec<SentFile>>,
+}
+
+/// A file with its content. A model never names one of the host.
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(try_from = "GivenFile")]
+struct SentFile(GivenFile);
+
+impl TryFrom<GivenFile> for SentFile {
+    type Error = &'static str;
+
+    fn try_from(file: GivenFile) -> Result<Self, Self::Error> {
+        match file.content {
+            Content::Data(_) => Ok(Self(file)),
+            Content::Host(_) => Err("a file needs `text` or `data`; `host` cannot be used here"),
+        }
+    }
 }
 
 pub struct Finished {
@@ -49,12 +66,13 @@ impl Run {
     ) -> Self {
         let (sender, questions) = mpsc::unbounded_channel();
         let cancel = CancellationToken::new();
-        let Call { code, session, end_session } = call.clone();
+        let Call { code, session, end_session, files } = call.clone();
         let request = Request {
             code,
             // Models often fill an optional string with an empty one.
             session: session.filter(|id| !id.is_empty()),
             end_session: end_session == Some(true),
+            files: files.into_iter().flatten().map(|file| file.0).collect(),
             traceparent,
             cancel: cancel.clone(),
             ..identity.request()
@@ -73,7 +91,7 @@ async fn execute(
 ) -> Result<Finished, RunError> {
     let opens = request.session.as_deref() == Some(NEW_SESSION);
     if opens {
-        request.session = Some(open_session(&runner, &identity)?);
+        request.session = Some(open_session(&runner, &identity).await?);
     } else if let Some(id) = &request.session {
         // A request without a profile would get the session's, which an earlier token chose.
         if runner.session(id, identity.caller.as_deref())?.0 != identity.profile {
@@ -106,8 +124,8 @@ async fn execute(
 }
 
 /// The session closes when its caller is revoked, which frees its worker and its place.
-fn open_session(runner: &Runner, identity: &Identity) -> Result<String, RunError> {
-    let id = runner.open_session_with(identity.request())?;
+async fn open_session(runner: &Runner, identity: &Identity) -> Result<String, RunError> {
+    let id = runner.open_session_with(identity.request()).await?;
     let (_, closed) = runner.session(&id, identity.caller.as_deref())?;
     let (runner, identity, session) = (runner.clone(), identity.clone(), id.clone());
     tokio::spawn(closed.run_until_cancelled_owned(async move {

@@ -71,12 +71,17 @@ impl Opinion {
         let enforced = info.mode == Mode::Enforce;
         let located = answer.findings.into_iter().map(|found| {
             let span = found.span.map(|span| span.start..span.end);
-            let span = span.or_else(|| subject.place_of_call()).unwrap_or_default();
+            let mut span = span.or_else(|| subject.place_of_call()).unwrap_or_default();
+            let mut message = shortened(found.message);
+            if let Some((file, line, import)) = subject.program.within_helper(span.start) {
+                (span, message) =
+                    (import.start..import.end, format!("in {file}, line {line}: {message}"));
+            }
             let (line, column) = subject.program.position(span.start);
             Finding {
                 policy: info.name.clone(),
                 rule: found.rule,
-                message: shortened(found.message),
+                message,
                 help: shortened(found.help),
                 line,
                 column,

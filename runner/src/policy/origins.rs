@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use super::call::Call;
 use super::context::Context;
-use crate::analysis::{NodeKind, Program};
+use crate::analysis::{Node, NodeKind, Program};
 use crate::json::{Json, Kind, Token, tokens};
 use crate::offload::SMALL_BYTES;
 
@@ -163,7 +163,9 @@ fn parameters(context: &Context, call: &Call) -> BTreeMap<String, IgnoredAny> {
 
 fn literals(program: &Program) -> Leaves {
     let (tree, mut leaves) = (program.tree(), Leaves::default());
-    for (index, node) in tree.iter().enumerate() {
+    // Code can write data to a file, and import that as a helper.
+    let is_own = |node: &Node| node.span.start as usize <= program.own_source().len();
+    for (index, node) in tree.iter().enumerate().filter(|(_, node)| is_own(node)) {
         let has_children = tree.get(index + 1).is_some_and(|it| it.parent == Some(index as u32));
         let parent = node.parent.map(|parent| &tree[parent as usize]);
         let is_negated = parent

@@ -77,10 +77,11 @@ impl Methods {
                 let found = offload::run(move || runner.find_tools(&request, &query)).await;
                 return self.spawn(id, async { Ok((json!({"text": found?}), usize::MAX, None)) });
             }
-            (Ok(Method::OpenSession(request)), _) => runner
-                .open_session_with(request)
-                .map(|id| json!({"session": id}))
-                .map_err(Failure::from),
+            (Ok(Method::OpenSession(request)), _) => {
+                return self.spawn(id, async move {
+                    Ok((json!({"session": runner.open_session_with(request).await?}), 0, None))
+                });
+            }
             (Err(failure), _) => Err(failure),
         };
         self.answer(id, answer.map(|result| (result, 0, None))).await;

@@ -7,9 +7,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::toolsets::Toolsets;
+use crate::config::Mount;
 use crate::json::Json;
 use crate::tools::ToolSpec;
-use crate::{Request, RunError};
+use crate::{GivenFile, Request, RunError};
 
 const METHOD_NOT_FOUND: i32 = -32601;
 const INVALID_PARAMS: i32 = -32602;
@@ -38,6 +39,9 @@ struct Code {
     tools: Option<Vec<ToolSpec>>,
     toolset: Option<String>,
     profile: Option<String>,
+    files: Option<Vec<GivenFile>>,
+    inputs: Option<BTreeMap<String, Json>>,
+    mounts: Option<Vec<Mount>>,
     session: Option<String>,
     end_session: Option<bool>,
     stream: Option<bool>,
@@ -55,6 +59,9 @@ struct Describe {
     tools: Option<Vec<ToolSpec>>,
     toolset: Option<String>,
     profile: Option<String>,
+    files: Option<Vec<GivenFile>>,
+    inputs: Option<BTreeMap<String, Json>>,
+    mounts: Option<Vec<Mount>>,
     session: Option<String>,
 }
 
@@ -62,6 +69,9 @@ struct Describe {
 #[serde(deny_unknown_fields)]
 struct Open {
     profile: Option<String>,
+    files: Option<Vec<GivenFile>>,
+    inputs: Option<BTreeMap<String, Json>>,
+    mounts: Option<Vec<Mount>>,
 }
 
 #[derive(Deserialize)]
@@ -85,8 +95,10 @@ impl Method {
             "execute" => Ok(Self::Execute(read::<Code>(params)?.request(toolsets)?)),
             "check" => Ok(Self::Check(read::<Code>(params)?.request(toolsets)?)),
             "describe" | "find_tools" => {
-                let Describe { query, tools, toolset, profile, session } = read(params)?;
-                let request = Request { profile, session, ..with_tools(tools, toolset, toolsets)? };
+                let Describe { query, tools, toolset, profile, files, inputs, mounts, session } =
+                    read(params)?;
+                let with_tools = Request { session, ..with_tools(tools, toolset, toolsets)? };
+                let request = Open { profile, files, inputs, mounts }.add_to(with_tools);
                 match (name, query) {
                     ("describe", None) => Ok(Self::Describe(request)),
                     ("find_tools", Some(query)) => Ok(Self::FindTools(request, query)),
@@ -96,9 +108,9 @@ impl Method {
                     }
                 }
             }
-            "session.open" => read(params).map(|Open { profile }| {
-                Self::OpenSession(Request { profile, ..Request::default() })
-            }),
+            "session.open" => {
+                read::<Open>(params).map(|it| Self::OpenSession(it.add_to(Request::default())))
+            }
             "session.close" => read(params).map(|Close { session }| Self::CloseSession(session)),
             "cancel" => read(params).map(|Cancel { run }| Self::Cancel(run)),
             _ => {
@@ -133,11 +145,23 @@ fn with_tools(
     Ok(Request { toolset: Some(kept?), ..Request::default() })
 }
 
+impl Open {
+    fn add_to(self, request: Request) -> Request {
+        Request {
+            profile: self.profile,
+            files: self.files.unwrap_or_default(),
+            inputs: self.inputs.unwrap_or_default(),
+            mounts: self.mounts.unwrap_or_default(),
+            ..request
+        }
+    }
+}
+
 impl Code {
     fn request(self, toolsets: &Toolsets) -> Result<Request, Failure> {
-        Ok(Request {
+        let Self { profile, files, inputs, mounts, .. } = self;
+        Ok(Open { profile, files, inputs, mounts }.add_to(Request {
             code: self.code,
-            profile: self.profile,
             session: self.session,
             end_session: self.end_session.unwrap_or_default(),
             stream: self.stream.unwrap_or_default(),
@@ -146,7 +170,7 @@ impl Code {
             traceparent: self.traceparent,
             output_folder: self.output_folder,
             ..with_tools(self.tools, self.toolset, toolsets)?
-        })
+        }))
     }
 }
 

@@ -14,7 +14,7 @@ mod undelivered;
 
 pub(crate) use catalogue::{FIND_TOOLS, Query, index};
 pub(crate) use misfit::Misfit;
-pub(crate) use naming::{is_predefined, may_reach_any_global, words_of};
+pub(crate) use naming::{identifier, is_predefined, is_provided, may_reach_any_global, words_of};
 pub(crate) use offer::Offer;
 pub use spec::ToolSpec;
 pub(crate) use timeout::late;

@@ -51,6 +51,11 @@ pub fn is_predefined(name: &str) -> bool {
     NAMES.contains(name)
 }
 
+/// Whether the runner gives code this name, beyond Python's own.
+pub fn is_provided(name: &str) -> bool {
+    PROVIDED.contains(&name)
+}
+
 /// The tool's name, if it becomes a function. Any other tool is reached by `call_tool`.
 pub fn function_name(name: &str) -> Option<&str> {
     identifier(name).filter(|name| !is_predefined(name))

@@ -8,7 +8,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::descriptors::Slot;
 use super::files::changes::Changes;
-use super::files::mounts::Mounts;
+use super::files::given::{self, GivenFile};
+use super::files::mounts::{Mounts, View};
 use super::files::tracker::Tracker;
 use super::meter::Meter;
 use super::pool::{Pool, Worker};
@@ -47,16 +48,30 @@ pub enum NotBegun {
 }
 
 impl Lease {
-    /// A worker for `program` alone, or else for any code. Safe to cancel.
+    /// A worker for `program` alone, or else for any code, with the mounts of `view` or else the
+    /// pool's. Safe to cancel.
     pub async fn take(
         pool: &Arc<Pool>,
         program: Option<&Program>,
         limits: &Arc<Limits>,
+        view: Option<View>,
     ) -> Result<Self> {
-        let (mut worker, slot) = pool.take(program).await?;
+        let own = pool.own_mounts(view, limits.scratch_bytes).await?;
+        let (mut worker, slot) = pool.take(program, own.as_ref()).await?;
         let (meter, _watching) = meter(&mut worker, limits);
         let (held, changing) = (Some((worker, slot)), Arc::default());
         Ok(Self { held, pool: pool.clone(), meter, _watching, changing, is_fresh: true })
+    }
+
+    /// Puts files in the working directory, as if they had been there before the next call.
+    pub async fn give(&mut self, files: &[GivenFile]) -> Result<(), String> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        self.is_fresh = false;
+        let files = files.to_vec();
+        let (folder, scratch) = (self.folder.clone(), self.scratch.clone());
+        offload::run(move || (given::place(&files, &folder), scratch).0).await
     }
 
     /// Notes the files as they are, and hands over the code. After any error but `Died`, a
@@ -152,9 +167,10 @@ impl Lease {
         let Some(replaced) = mounts.replaced().map(ToString::to_string) else { return Ok(()) };
         if !is_confined
             && mounts.working_directory(false).is_none()
-            && let Ok(current) = self.pool.current_mounts().await
+            && !mounts.has_overlays()
+            && let Ok(current) = offload::run(move || mounts.check_again()).await
         {
-            self.mounts = Some(current);
+            self.mounts = Some(current.into());
             let limits = self.meter.limits.clone();
             (self.meter, self._watching) = meter(self, &limits);
             return Ok(());

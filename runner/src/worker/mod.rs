@@ -16,7 +16,11 @@ mod setup;
 mod shim;
 
 pub use confine::Confinement;
+pub(crate) use files::given::check as check_files;
+pub use files::given::{Content, GivenFile};
 pub(crate) use files::inspector::{Inspected, Inspector};
+pub(crate) use files::mounts::{Mounts, View};
+pub(crate) use files::sources::Sources;
 pub(crate) use lease::{Lease, NotBegun};
 pub(crate) use pool::{Demand, Exit, Pool, Probed, Worker};
 pub(crate) use protocol::{Afterwards, Channel, FromWorker, Order, Service, ToWorker, Violation};

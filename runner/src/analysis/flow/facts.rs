@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::calls::{attribute_name, borrowing};
 use super::exposure::{Exposure, Tracker};
-use super::graph::{Origin, Target, Value};
+use super::graph::{Exports, Origin, Target, Value};
 use super::history::Effect;
 use super::sink::{Borrower, Sink};
 use super::walker::{Use, Walker};
@@ -38,6 +38,8 @@ struct Reporter<'a> {
     templates: FxHashSet<*const u8>,
     summarises: bool,
     budget: &'a Budget,
+    /// Until they have been reported as escaping.
+    exports: Option<&'a Exports>,
     /// How much of the tracker's growth has been paid for.
     tracked_bytes: usize,
 }
@@ -60,6 +62,7 @@ impl Walker<'_> {
             templates: FxHashSet::default(),
             summarises: self.summarises,
             budget: &self.graph.budget,
+            exports: Some(self.graph.exports),
             tracked_bytes: 0,
         };
         reporter.report.replaced = self.replaced_borrowers();
@@ -227,8 +230,16 @@ impl Reporter<'_> {
                 self.budget.spend(text_bytes(global) + slot::<String>() + effect.bytes());
                 self.report.effects.push((global.into(), effect));
             }
-            Origin::Late | Origin::Getter | Origin::Class | Origin::OwnClass | Origin::Instance => {
+            // With it goes all that its globals hold, and so perhaps every other helper.
+            Origin::Helper if sink.usage == Usage::Escape => {
+                self.tracker.expose_package(span);
+                let globals =
+                    std::mem::take(&mut self.exports).into_iter().flat_map(|it| it.values());
+                for held in globals.flat_map(|it| it.values()).flat_map(|it| &it.known) {
+                    self.value(held, &Sink::escape(Detail::Reachable), span, true);
+                }
             }
+            _ => {}
         }
     }
 

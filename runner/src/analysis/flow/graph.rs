@@ -6,6 +6,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use crate::analysis::budget::{Budget, slot, text_bytes};
 use crate::analysis::fact::Span;
 use crate::analysis::library;
@@ -36,7 +38,12 @@ pub(in crate::analysis) enum Origin {
     Instance,
     /// Whatever a later call of the session binds to a global: its name and any attribute steps.
     Late,
+    /// A helper module: the name that it is imported under.
+    Helper,
 }
+
+/// For each helper module, what its globals may hold.
+pub(in crate::analysis) type Exports = FxHashMap<String, FxHashMap<String, Values>>;
 
 impl Origin {
     /// Whether it is an unknown object to every rule but those about members of classes.
@@ -156,14 +163,23 @@ pub(super) struct Graph<'a> {
     pub called: Vec<(usize, Target)>,
     /// Values that could be followed no further.
     pub lost: Vec<Value>,
+    pub exports: &'a Exports,
 }
 
 impl<'a> Graph<'a> {
-    pub(super) fn new(budget: Budget) -> Self {
+    pub(super) fn new(budget: Budget, exports: &'a Exports) -> Self {
         let mut nodes = Vec::with_capacity(32);
         nodes.push(Node { values: Values { known: Vec::new(), unknown: true }, edges: None });
         let edges = Vec::with_capacity(16);
-        Self { nodes, edges, arriving: Vec::new(), budget, called: Vec::new(), lost: Vec::new() }
+        Self {
+            nodes,
+            edges,
+            arriving: Vec::new(),
+            budget,
+            called: Vec::new(),
+            lost: Vec::new(),
+            exports,
+        }
     }
 
     pub(super) fn node(&mut self) -> NodeId {
@@ -329,6 +345,17 @@ impl<'a> Graph<'a> {
                     Origin::Late if fits => {
                         arriving.push((*to, Some(owner.renamed(&[text, ".", name].concat()))));
                     }
+                    Origin::Helper if !opens_namespace(name) => {
+                        let inner = [text, ".", name].concat();
+                        let module =
+                            self.exports.contains_key(&inner).then(|| owner.renamed(&inner));
+                        let held = self.exports.get(text).and_then(|globals| globals.get(&**name));
+                        let held = held.into_iter().flat_map(|values| &values.known);
+                        let held =
+                            held.map(|it| Value { target: it.target.clone(), ..owner.clone() });
+                        arriving
+                            .extend(held.chain(module).map(Some).chain([None]).map(|it| (*to, it)));
+                    }
                     Origin::Class | Origin::Getter => arriving.push((*to, None)),
                     Origin::Tool if matches!(&**name, "__name__" | "__doc__") => {
                         arriving.push((*to, None));
@@ -341,4 +368,10 @@ impl<'a> Graph<'a> {
             }
         }
     }
+}
+
+/// Whether this attribute of a module may lead to all its globals.
+fn opens_namespace(name: &str) -> bool {
+    name.starts_with("__")
+        && !["__all__", "__doc__", "__file__", "__name__", "__version__"].contains(&name)
 }

@@ -4,11 +4,12 @@
 //! what its functions would do with each global if a later call bound that anew.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::exposure::Exposure;
-use super::graph::{Target, Value, Values};
+use super::graph::{Exports, Target, Value, Values};
 use super::sink::{Borrower, Sink};
 use crate::analysis::budget::{self, argument_bytes, slot, text_bytes};
 use crate::analysis::fact::{Argument, Detail};
@@ -56,6 +57,8 @@ pub struct History {
     /// What the functions take of objects that could be of a library's class.
     pub(super) attributes: BTreeSet<String>,
     pub(super) exposure: Exposure,
+    pub(super) exports: Arc<Exports>,
+    export_bytes: usize,
     pub(super) lent: FxHashSet<(Borrower, Target)>,
     pub(super) readers: BTreeSet<String>,
     pub(super) replaced: Vec<Borrower>,
@@ -84,7 +87,7 @@ pub(super) struct Global {
 impl History {
     /// About how much memory it holds.
     pub fn bytes(&self) -> usize {
-        self.bytes + self.exposure.bytes
+        self.bytes + self.exposure.bytes + self.export_bytes
     }
 
     /// How much more than [`working_bytes`](crate::analysis::working_bytes) it may take to analyse
@@ -113,6 +116,15 @@ impl History {
             store(&mut self.globals, name.clone(), stopped, &mut self.bytes);
             self.if_finished.extend(run_to_its_end.then_some((name, finished)));
         }
+    }
+
+    pub(super) fn set_exports(&mut self, exports: Arc<Exports>) {
+        let entry = |name: &String| slot::<(String, Values)>() + text_bytes(name);
+        let globals = exports.values().flatten();
+        let held = globals
+            .map(|(name, it)| entry(name) + it.known.iter().map(Value::bytes).sum::<usize>());
+        self.export_bytes = exports.keys().map(entry).chain(held).sum();
+        self.exports = exports;
     }
 
     pub(super) fn add_effect(&mut self, global: String, effect: Effect) {

@@ -12,6 +12,7 @@ mod exposure;
 mod expressions;
 mod facts;
 mod graph;
+mod helpers;
 mod history;
 mod imports;
 mod names;
@@ -23,5 +24,7 @@ mod sink;
 mod statements;
 mod walker;
 
+pub(super) use exposure::Exposure;
+pub(super) use graph::Exports;
+pub(super) use helpers::resolve_with_helpers;
 pub use history::History;
-pub(super) use resolve::resolve;

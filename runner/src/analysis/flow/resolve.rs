@@ -4,7 +4,6 @@ use ruff_python_ast::Stmt;
 
 use super::facts::Report;
 use super::graph::NodeId;
-use super::history::History;
 use super::imports::MAX_STAR_IMPORTS;
 use super::walker::Walker;
 use crate::analysis::budget::exceeded;
@@ -25,18 +24,17 @@ impl<'a> Walker<'a> {
     }
 }
 
-/// Everything in a [`Program`] but its source.
-pub(in crate::analysis) fn resolve(
+/// What one module does.
+pub(super) fn resolve<'a>(
     source: &str,
-    body: &[Stmt],
-    tools: &[&str],
-    history: Option<&History>,
+    body: &'a [Stmt],
+    walker: &mut Walker<'a>,
 ) -> Result<Program, CodeError> {
+    let history = walker.history;
     if history.is_some_and(|history| history.is_incomplete) {
         let message = "this session has too many bindings to follow; start a new one";
         return Err(exceeded(message));
     }
-    let mut walker = Walker::new(source, tools, history, false);
     walker.solve(body);
     if let Some((span, message)) = walker.misplaced {
         return Err(syntax_error(source, span.start, message));
@@ -56,7 +54,9 @@ pub(in crate::analysis) fn resolve(
             || source.contains("asyncio")
             || facts.iter().any(may_bring_event_loop),
         returns: walker.returns,
-        tools_named: walker.tools_named,
+        tools_named: std::mem::take(&mut walker.tools_named),
+        wanted: std::mem::take(&mut walker.wanted),
+        helper_import: walker.helper_import.unwrap_or_default(),
         facts,
         ..Program::default()
     })

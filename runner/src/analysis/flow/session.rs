@@ -8,8 +8,8 @@ use super::graph::{Flow, NodeId, Origin, Value, Values};
 use super::history::{Effect, Global, History};
 use super::scope::{BINDING_BYTES, MODULE};
 use super::sink::{Borrower, Sink};
-use super::walker::{Operand, Walker};
-use crate::analysis::budget::{slot, text_bytes};
+use super::walker::{Operand, Setting, Walker};
+use crate::analysis::budget::{allowance, slot, text_bytes};
 use crate::analysis::fact::{Detail, Fact, Span, Usage};
 use crate::analysis::library;
 use crate::analysis::program::Program;
@@ -21,8 +21,12 @@ impl History {
         self.needs_event_loop |= program.needs_event_loop;
         self.may_exit |= program.facts.iter().any(may_exit);
         let tools: Vec<_> = program.tools_named.iter().map(String::as_str).collect();
-        let summary = parse::with_tree(&program.source, |body| {
-            let mut walker = Walker::new(&program.source, &tools, Some(self), true);
+        let (source, exports) = (program.own_source(), &program.exports);
+        let allowance = allowance(source.len(), self.bytes());
+        let setting =
+            Setting { tools: &tools, history: Some(self), exports, package: "", allowance };
+        let summary = parse::with_tree(source, |body| {
+            let mut walker = Walker::new(source, setting, true);
             let foreign = walker.solve(body);
             walker.summarise(&foreign)
         });
@@ -38,10 +42,14 @@ impl History {
             }
         }
         self.exposure.extend(report.exposure);
+        if !program.helpers.is_empty() {
+            self.exposure.extend(program.exposure.clone());
+            self.set_exports(exports.clone());
+        }
         report.lent.into_iter().for_each(|lent| self.add_lent(lent));
         report.readers.iter().for_each(|global| self.add(|it| &mut it.readers, global));
         report.attributes.iter().for_each(|name| self.add(|it| &mut it.attributes, name));
-        for module in report.facts.iter().filter_map(module_of) {
+        for module in report.facts.iter().chain(&program.facts).filter_map(module_of) {
             self.add(|it| &mut it.modules, module);
         }
         for (borrower, _) in report.replaced {
@@ -176,7 +184,7 @@ impl<'a> Walker<'a> {
     }
 
     /// Everything that is now in any of `nodes`.
-    fn remember(&self, nodes: impl IntoIterator<Item = NodeId>) -> Values {
+    pub(super) fn remember(&self, nodes: impl IntoIterator<Item = NodeId>) -> Values {
         let mut all = Values::default();
         for values in nodes.into_iter().map(|node| self.graph.values(node)) {
             if !self.graph.spend(values.known.len() * slot::<Value>()) {

@@ -4,11 +4,11 @@ use ruff_python_ast::Expr;
 use ruff_text_size::Ranged;
 use rustc_hash::FxHashMap;
 
-use super::graph::{Graph, NodeId, UNKNOWN};
+use super::graph::{Exports, Graph, NodeId, UNKNOWN};
 use super::history::History;
 use super::scope::{Scope, ScopeKind, VariableId};
 use super::sink::{Borrower, Sink};
-use crate::analysis::budget::{self, Budget, argument_bytes, slot};
+use crate::analysis::budget::{Budget, argument_bytes, slot};
 use crate::analysis::fact::{Fact, Span, span};
 
 pub(super) struct Call {
@@ -75,7 +75,23 @@ pub(super) struct Drawn<'a> {
     pub holders: Vec<NodeId>,
 }
 
+/// What one module is resolved in the light of.
+#[derive(Clone, Copy)]
+pub(super) struct Setting<'a> {
+    pub tools: &'a [&'a str],
+    pub history: Option<&'a History>,
+    pub exports: &'a Exports,
+    /// What its relative imports start from.
+    pub package: &'a str,
+    pub allowance: usize,
+}
+
 pub(super) struct Walker<'a> {
+    pub package: &'a str,
+    /// The modules that it imports, or may be importing, and that could be further helpers.
+    pub wanted: Vec<String>,
+    /// Where it first imports a helper.
+    pub helper_import: Option<Span>,
     pub tools: &'a [&'a str],
     pub history: Option<&'a History>,
     /// Whether to also work out what the functions would do with globals that are bound later.
@@ -112,18 +128,16 @@ pub(super) struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
-    pub(super) fn new(
-        source: &str,
-        tools: &'a [&'a str],
-        history: Option<&'a History>,
-        summarises: bool,
-    ) -> Self {
-        let allowance = budget::allowance(source.len(), history.map_or(0, History::bytes));
+    pub(super) fn new(source: &str, setting: Setting<'a>, summarises: bool) -> Self {
+        let Setting { tools, history, exports, package, allowance } = setting;
         Self {
+            package,
+            wanted: Vec::new(),
+            helper_import: None,
             tools,
             history,
             summarises,
-            graph: Graph::new(Budget::new(allowance)),
+            graph: Graph::new(Budget::new(allowance), exports),
             scopes: vec![Scope::new(ScopeKind::Module, false)],
             uses: Vec::new(),
             attributes: Vec::new(),

@@ -15,10 +15,7 @@ const MIXED: &str = "the Markdown fences hold different kinds of text; send one 
 
 /// The text that is checked and run.
 pub(in crate::analysis) fn clean(code: &str) -> Result<String, CodeError> {
-    let mut code = Cow::Borrowed(code.strip_prefix('\u{feff}').unwrap_or(code));
-    if code.contains('\r') {
-        code = code.replace("\r\n", "\n").replace('\r', "\n").into();
-    }
+    let code = plain(code);
     let code = without_inline_marks(&code);
     if is_plain(code) {
         return Ok(code.to_owned());
@@ -28,6 +25,15 @@ pub(in crate::analysis) fn clean(code: &str) -> Result<String, CodeError> {
         cleaner.line().map_err(|(offset, message)| syntax_error(code, offset as u32, &message))?;
     }
     Ok(cleaner.finish())
+}
+
+/// Without a byte-order mark, and with `\n` for every line end.
+pub(in crate::analysis) fn plain(code: &str) -> Cow<'_, str> {
+    let code = code.strip_prefix('\u{feff}').unwrap_or(code);
+    match code.contains('\r') {
+        true => code.replace("\r\n", "\n").replace('\r', "\n").into(),
+        false => code.into(),
+    }
 }
 
 /// Whether there is surely nothing to remove, as with nearly all code.

@@ -126,8 +126,8 @@ impl Origin {
             let mut file = entry(place.name(path), change);
             inspector.iter_mut().for_each(|inspector| inspector.name(&mut file));
             if file.omitted.is_none() {
-                let saved = match (&place.mounted, room.checked_sub(file.size)) {
-                    (Some((_, host)), _) => may_point_to(place, path, &file, inspector)
+                let saved = match (&place.host, room.checked_sub(file.size)) {
+                    (Some(host), _) => may_point_to(place, path, &file, inspector)
                         .map(|()| host.iter().chain(path).collect()),
                     // Holes and hard links let files claim far more than they took.
                     (None, None) => {
@@ -136,7 +136,7 @@ impl Origin {
                     (None, Some(left)) => {
                         room = left;
                         inspected(place, path, &file, inspector).and_then(|found| {
-                            let wanted = folder.join(&file.path);
+                            let wanted = folder.join(file.path.trim_start_matches('/'));
                             let saved = match found {
                                 Inspected::Kept(from) => copy(from, &wanted),
                                 Inspected::Replaced(data) => {

@@ -2,6 +2,7 @@
 
 mod backup;
 pub mod changes;
+pub mod given;
 pub mod inspector;
 // Only Linux can report a worker's writes.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
@@ -11,8 +12,10 @@ pub mod landmark;
 pub mod metadata;
 pub mod mounts;
 mod nearby;
+mod overlay;
 mod place;
 pub mod scratch;
+pub mod sources;
 pub mod tracker;
 pub mod trail;
 pub mod walk;

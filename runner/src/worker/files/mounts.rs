@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use cap_std::fs::Dir;
 
 use super::landmark::Landmark;
+use super::overlay;
+use super::scratch::{Scratch, ScratchRoot};
 use super::trail::{Trail, overlap};
 use crate::config::{self, Access, Config};
 
@@ -30,9 +32,24 @@ pub struct Mount {
     /// The mount itself, or for a file the folder that holds it. Only if writable.
     pub folder: Option<Arc<Dir>>,
     pub landmark: Landmark,
+    /// For an overlay that a worker has been given, the folder that holds its copy.
+    _copy: Option<Scratch>,
     given: config::Mount,
     /// The host path as it was given, made absolute, and the way from there to `host`.
     named: (PathBuf, Trail),
+}
+
+/// Mounts that a worker gets in place of those that its pool was configured with.
+#[derive(Clone, Debug, PartialEq)]
+pub struct View {
+    pub mounts: Vec<config::Mount>,
+    pub working_directory: Option<String>,
+}
+
+impl View {
+    pub fn of(config: &Config) -> Self {
+        Self { mounts: config.mounts.clone(), working_directory: config.working_directory.clone() }
+    }
 }
 
 /// All mounts as they were when checked, and the working directory if it is in one.
@@ -41,7 +58,8 @@ pub struct Mounts {
     pub all: Vec<Mount>,
     working: Option<(usize, PathBuf)>,
     given_working: Option<String>,
-    /// Every path that has been protected, and what it is. A later check protects them again.
+    /// Every path that has been protected, and what it is. A later check protects them again, also
+    /// from other mounts.
     protected: Arc<Mutex<BTreeSet<(&'static str, PathBuf)>>>,
 }
 
@@ -75,20 +93,41 @@ impl Mounts {
 
     /// The same mounts as they are now, if they still pass every check.
     pub fn check_again(&self) -> Result<Self> {
-        let given: Vec<_> = self.all.iter().map(|mount| mount.given.clone()).collect();
-        let mounts = Self::check(&given, self.given_working.as_deref())?;
-        let mounts = Self { protected: self.protected.clone(), ..mounts };
-        let protected = self.protected.lock().expect("not poisoned").clone();
-        protected.iter().try_for_each(|(what, path)| mounts.protect(what, path))?;
-        Ok(mounts)
+        let mounts = self.all.iter().map(|mount| mount.given.clone()).collect();
+        self.check_other(&View { mounts, working_directory: self.given_working.clone() })
+    }
+
+    /// Other mounts, if they pass every check that these did. Blocks.
+    pub fn check_other(&self, view: &View) -> Result<Self> {
+        let mounts = Self::check(&view.mounts, view.working_directory.as_deref())?;
+        if mounts.all.iter().any(|mount| mount.writable) {
+            let protected = self.protected.lock().expect("not poisoned").clone();
+            protected.iter().try_for_each(|(what, path)| mounts.refuse_to_cover(what, path))?;
+        }
+        Ok(Self { protected: self.protected.clone(), ..mounts })
+    }
+
+    pub fn has_overlays(&self) -> bool {
+        self.all.iter().any(Mount::is_overlay)
+    }
+
+    /// Replaces each overlay with a copy that one worker may write up to `most` bytes to. Blocks.
+    pub fn copy_overlays(&mut self, root: &Arc<ScratchRoot>, most: u64) -> Result<()> {
+        for mount in self.all.iter_mut().filter(|mount| mount.is_overlay()) {
+            let copy = root.scratch()?;
+            let host = copy.work().join(mount.host.file_name().unwrap_or("copy".as_ref()));
+            overlay::copy(&mount.host, &host, most).with_context(|| mount.to_string())?;
+            let write_limit_bytes = Some(mount.write_limit.unwrap_or(most));
+            let (path, access) = (mount.path.clone(), Access::ReadWrite);
+            let copied = Mount::check(&config::Mount { host, path, access, write_limit_bytes })?;
+            *mount = Mount { _copy: Some(copy), given: mount.given.clone(), ..copied };
+        }
+        Ok(())
     }
 
     /// Refuses a read-write mount through which code could change what the runner loads, runs or
     /// records by `config`.
     pub fn protect_configured(&self, config: &Config) -> Result<()> {
-        if !self.all.iter().any(|mount| mount.writable) {
-            return Ok(());
-        }
         let components = config.policies.values().filter_map(|policy| policy.component.clone());
         let programs = crate::tools::configured::ConfiguredTools::programs(config);
         let named = (config.file.iter().map(|path| ("the configuration", path.clone())))
@@ -101,13 +140,18 @@ impl Mounts {
 
     /// Refuses a read-write mount through which code could change `path`.
     pub fn protect(&self, what: &'static str, path: &Path) -> Result<()> {
-        let mut writable = self.all.iter().filter(|mount| mount.writable).peekable();
-        let Some(trail) = writable.peek().map(|_| Trail::of(path)) else { return Ok(()) };
-        if let Some(mount) = writable.find(|mount| trail.touches(&mount.host)) {
-            bail!("the read-write {mount} would let code change {what}, {path:?}");
-        }
+        self.refuse_to_cover(what, path)?;
         self.protected.lock().expect("not poisoned").insert((what, path.into()));
         Ok(())
+    }
+
+    fn refuse_to_cover(&self, what: &str, path: &Path) -> Result<()> {
+        let mut writable = self.all.iter().filter(|mount| mount.writable).peekable();
+        let Some(trail) = writable.peek().map(|_| Trail::of(path)) else { return Ok(()) };
+        match writable.find(|mount| trail.touches(&mount.host)) {
+            Some(mount) => bail!("the read-write {mount} would let code change {what}, {path:?}"),
+            None => Ok(()),
+        }
     }
 
     /// The working directory as code names it, unless it is the private one.
@@ -145,8 +189,8 @@ impl Mount {
         ensure!(!reserved, "that path is taken by the run's own folders; try one like /input");
         let writable = given.access == Access::ReadWrite;
         ensure!(
-            writable || given.write_limit_bytes.is_none(),
-            "write_limit_bytes needs access = \"read-write\""
+            given.access != Access::ReadOnly || given.write_limit_bytes.is_none(),
+            "write_limit_bytes needs access = \"read-write\" or \"overlay\""
         );
         let folder = if found.is_dir() { &host } else { host.parent().unwrap_or(&host) };
         let open = || Dir::open_ambient_dir(folder, cap_std::ambient_authority()).map(Arc::new);
@@ -159,6 +203,7 @@ impl Mount {
             is_folder: found.is_dir(),
             write_limit: given.write_limit_bytes,
             folder,
+            _copy: None,
             given: given.clone(),
             named: (std::path::absolute(&given.host)?, named),
         })
@@ -169,6 +214,10 @@ impl Mount {
     pub fn seen_at(&self, private_root: bool) -> &Path {
         let (named, trail) = &self.named;
         if private_root || trail.links.is_empty() { self.real_path(private_root) } else { named }
+    }
+
+    pub fn is_overlay(&self) -> bool {
+        self.given.access == Access::Overlay
     }
 
     /// Where it is in a worker's view, with no link on the way.

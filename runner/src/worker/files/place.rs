@@ -9,7 +9,7 @@ use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncEx
 use cap_std::fs::{Dir, File, Metadata, OpenOptions};
 
 use super::mounts::Mount;
-use super::walk::{Found, walk};
+use super::walk::{Found, walk, walk_where};
 use crate::worker::descriptors::patiently;
 
 /// A worker's private working directory, or a read-write mount. Paths are relative to it.
@@ -18,8 +18,12 @@ pub struct Place {
     folder: Arc<Dir>,
     /// For a mount of one file, its name in `folder`. Its path is the empty one.
     only: Option<OsString>,
-    /// A mount's `path` and its real location.
-    pub mounted: Option<(String, PathBuf)>,
+    /// What its files' names begin with, such as a mount's `path`.
+    prefix: Option<String>,
+    /// Where it is on the host, if its files outlast the worker.
+    pub host: Option<PathBuf>,
+    /// Whether it is the temporary folder, where libraries keep things of their own.
+    is_shared_with_libraries: bool,
     pub write_limit: Option<u64>,
 }
 
@@ -51,7 +55,32 @@ impl Stamp {
 
 impl Place {
     pub fn private(folder: Arc<Dir>) -> Self {
-        Self { folder, only: None, mounted: None, write_limit: None }
+        Self {
+            folder,
+            only: None,
+            prefix: None,
+            host: None,
+            is_shared_with_libraries: false,
+            write_limit: None,
+        }
+    }
+
+    /// The worker's temporary folder and home, which lies beside its working directory.
+    pub fn temporary(&self) -> io::Result<Self> {
+        #[cfg(unix)]
+        let open = || {
+            use rustix::fs::{Mode, OFlags, openat};
+            let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            Ok(Dir::from(openat(&self.folder, "../tmp", flags, Mode::empty())?))
+        };
+        #[cfg(not(unix))]
+        let open = || self.folder.open_parent_dir(cap_std::ambient_authority())?.open_dir("tmp");
+        let prefix = Some("/tmp".into());
+        open().map(|folder: Dir| Self {
+            prefix,
+            is_shared_with_libraries: true,
+            ..Self::private(folder.into())
+        })
     }
 
     /// `None` if the mount is read-only.
@@ -59,7 +88,9 @@ impl Place {
         Some(Self {
             folder: mount.folder.clone()?,
             only: mount.host.file_name().filter(|_| !mount.is_folder).map(Into::into),
-            mounted: Some((mount.path.clone(), mount.host.clone())),
+            prefix: Some(mount.path.clone()),
+            host: Some(mount.host.clone()).filter(|_| !mount.is_overlay()),
+            is_shared_with_libraries: false,
             write_limit: mount.write_limit,
         })
     }
@@ -69,7 +100,16 @@ impl Place {
     }
 
     pub fn walk(&self, visit: &mut dyn FnMut(&Path, Found)) {
-        if self.only.is_none() {
+        if self.is_shared_with_libraries {
+            // Hidden entries are caches and settings. Empty files and other devices are mounts.
+            let device = self.folder.dir_metadata().map(|top| Stamp::of(&top).inode[0]).ok();
+            let is_wanted = |name: &OsStr, found: &Metadata| {
+                !name.as_encoded_bytes().starts_with(b".")
+                    && (found.is_dir() || found.len() > 0)
+                    && (!found.is_dir() || Some(Stamp::of(found).inode[0]) == device)
+            };
+            walk_where(&self.folder, &is_wanted, visit);
+        } else if self.only.is_none() {
             walk(&self.folder, visit);
         } else if let Some(metadata) = self.file(Path::new("")) {
             visit(Path::new(""), Found::File(metadata));
@@ -78,7 +118,7 @@ impl Place {
 
     /// The name that a file is returned under.
     pub fn name(&self, path: &Path) -> String {
-        let prefix = self.mounted.iter().map(|(prefix, _)| prefix.as_str().into());
+        let prefix = self.prefix.iter().map(|prefix| prefix.as_str().into());
         let parts: Vec<_> = prefix.chain(path.iter().map(OsStr::to_string_lossy)).collect();
         if parts.is_empty() { ".".into() } else { parts.join("/") }
     }

@@ -11,9 +11,11 @@ use super::journal::Journal;
 use super::mounts::Mounts;
 use super::place::{Inode, Place, Stamp};
 use super::walk::Found;
+use crate::worker::descriptors::patiently;
 
-/// The index of the private working directory. Mounts are numbered from 0.
+/// The indices of the private folders. Mounts are numbered from 0.
 const PRIVATE: usize = usize::MAX;
+const TEMPORARY: usize = usize::MAX - 1;
 
 /// The places that one worker may write to. All but `is_bare` and `needs_marking` may block.
 pub struct Tracker {
@@ -72,7 +74,9 @@ impl Tracker {
             Some(Err(_)) => false,
             None => !self.has_mounts(),
         };
-        untouched && self.private.is_empty()
+        untouched
+            && self.private.is_empty()
+            && self.private.temporary().is_ok_and(|it| it.is_empty())
     }
 
     /// Whether [`Self::mark`] has anything to do.
@@ -100,9 +104,9 @@ impl Tracker {
         }
     }
 
-    /// Visits each change since the mark: in the private folder, and then in each mount.
+    /// Visits each change since the mark: in the working directory, each mount, and `/tmp`.
     pub fn changes(&self, visit: &mut dyn FnMut(&Place, &Path, Change)) {
-        for (index, place) in self.places() {
+        for (index, ref place) in self.places() {
             let limit = place.write_limit.filter(|_| lock(&self.overrun).contains(&index));
             let written = |size| match limit {
                 Some(most) => {
@@ -184,12 +188,14 @@ impl Tracker {
         });
     }
 
-    fn places(&self) -> impl Iterator<Item = (usize, &Place)> {
-        [(PRIVATE, &self.private)].into_iter().chain(self.mounts.iter().enumerate())
+    fn places(&self) -> impl Iterator<Item = (usize, Place)> {
+        let temporary = patiently(|| self.private.temporary()).map(|place| (TEMPORARY, place));
+        let mounts = self.mounts.iter().cloned().enumerate();
+        [(PRIVATE, self.private.clone())].into_iter().chain(mounts).chain(temporary)
     }
 
     fn journal_of(&self, index: usize) -> Option<&Mutex<Journal>> {
-        self.journal.as_deref().filter(|_| index != PRIVATE)
+        self.journal.as_deref().filter(|_| index < TEMPORARY)
     }
 }
 

@@ -22,12 +22,20 @@ pub enum Found {
 
 /// Visits what is beneath `top`, in order of name, by paths that start there. Blocks.
 pub fn walk(top: &Dir, visit: &mut dyn FnMut(&Path, Found)) {
-    let mut walk = Walk { visit, path: PathBuf::new(), entries: 0 };
+    walk_where(top, &|_, _| true, visit);
+}
+
+/// As [`walk`], and passes over each entry that is not wanted, with all beneath it.
+pub fn walk_where(top: &Dir, is_wanted: Wanted, visit: &mut dyn FnMut(&Path, Found)) {
+    let mut walk = Walk { is_wanted, visit, path: PathBuf::new(), entries: 0 };
     let listed = walk.list(top, 0);
     walk.note(listed);
 }
 
+type Wanted<'a> = &'a dyn Fn(&OsStr, &Metadata) -> bool;
+
 struct Walk<'a> {
+    is_wanted: Wanted<'a>,
     visit: &'a mut dyn FnMut(&Path, Found),
     path: PathBuf,
     entries: usize,
@@ -58,6 +66,9 @@ impl Walk<'_> {
 
     fn enter(&mut self, folder: &Dir, name: &OsStr, depth: usize) -> io::Result<()> {
         let metadata = patiently(|| folder.symlink_metadata(name))?;
+        if !(self.is_wanted)(name, &metadata) {
+            return Ok(());
+        }
         if metadata.is_dir() {
             self.list(&patiently(|| folder.open_dir_nofollow(name))?, depth + 1)?;
         } else if metadata.is_file() {

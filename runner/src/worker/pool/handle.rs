@@ -48,7 +48,7 @@ pub struct Worker {
     pub folder: Arc<Dir>,
     pub(in crate::worker) scratch: Option<Arc<Scratch>>,
     /// The mounts that it was given, if any.
-    pub(in crate::worker) mounts: Option<Arc<Mounts>>,
+    pub mounts: Option<Arc<Mounts>>,
     /// Reports of its writes, until a lease takes them.
     #[cfg(target_os = "linux")]
     pub(in crate::worker) watch: Option<crate::worker::files::watch::Watch>,
@@ -113,7 +113,7 @@ impl Worker {
         let may_write_mounts = self.mounts.iter().flat_map(|it| &it.all).any(|it| it.writable);
         if may_write_mounts || self.scratch.is_some() || !is_empty(&self.folder) {
             // Freeing files takes as long as there are many.
-            let files = (self.folder, self.stdout, self.stderr, self.scratch, holder);
+            let files = (self.folder, self.stdout, self.stderr, self.scratch, self.mounts, holder);
             crate::offload::run(move || drop(files)).await;
         }
     }

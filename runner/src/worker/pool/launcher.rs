@@ -118,7 +118,27 @@ impl Launcher {
         rehearsal: Rehearsal,
         mounts: &Arc<Mounts>,
     ) -> Result<Option<Worker>> {
-        self.launch(rehearsal, !mounts.all.is_empty()).await?.finish(mounts).await
+        let mut spare = self.launch(rehearsal, !mounts.all.is_empty()).await?;
+        if let (Way::Spawn { .. }, Spare::Ready(worker)) = (&self.way, &mut spare) {
+            // Unconfined code reaches any mount by its path, but has already been put somewhere.
+            let folder = |mounts: &Mounts| mounts.working_directory(false);
+            anyhow::ensure!(
+                worker.mounts.as_deref().and_then(folder) == folder(mounts),
+                "on this system, only the top level's mounts can hold the working directory"
+            );
+            worker.mounts = Some(mounts.clone());
+        }
+        spare.finish(mounts).await
+    }
+
+    /// Refuses mounts that the confinement has no place for.
+    pub fn check(&self, mounts: &Mounts) -> Result<()> {
+        let _ = mounts;
+        match &self.way {
+            #[cfg(target_os = "linux")]
+            Way::Fork(forker) => forker.check(mounts),
+            Way::Spawn { .. } => Ok(()),
+        }
     }
 
     /// Whether workers can be had now.

@@ -13,6 +13,7 @@ use super::launcher::{Launcher, Spare};
 use super::warmth::Rehearsal;
 use crate::telemetry::{Counted, metrics};
 use crate::worker::descriptors::{PAUSE, is_shortage};
+use crate::worker::files::mounts::Mounts;
 
 /// Making a worker takes about this long, so closer runs leave no time for a rehearsal.
 const BACK_TO_BACK: Duration = Duration::from_millis(2);
@@ -32,6 +33,8 @@ pub struct Spares {
 struct State {
     /// Oldest first; the last ones may still be starting.
     queue: VecDeque<Queued>,
+    /// Where the pool has no mounts, those that wait for a request's. Absent until one has had any.
+    for_mounts: Option<VecDeque<Queued>>,
     wanted: usize,
     /// What the last few runs were like.
     recent: [Rehearsal; 8],
@@ -45,13 +48,14 @@ impl Spares {
     pub async fn start(launcher: Launcher, wanted: usize) -> Result<Self> {
         let state = State {
             queue: VecDeque::new(),
+            for_mounts: None,
             wanted: 0,
             recent: Default::default(),
             last_taken: None,
             pressed: false,
         };
         let spares = Self { launcher: Arc::new(launcher), state: Mutex::new(state) };
-        let first = Spare::Ready(spares.obtain(None, Rehearsal::default()).await?);
+        let first = Spare::Ready(spares.obtain(None, Rehearsal::default(), None).await?);
         {
             let mut state = spares.lock();
             state
@@ -63,33 +67,45 @@ impl Spares {
         Ok(spares)
     }
 
-    /// A worker with the mounts as they are now, for a run that is `like` a rehearsal.
-    pub async fn take(&self, like: Rehearsal) -> Result<Worker> {
+    /// A worker for a run that is `like` a rehearsal, with `own` mounts or else the pool's as they
+    /// are now.
+    pub async fn take(&self, like: Rehearsal, own: Option<&Arc<Mounts>>) -> Result<Worker> {
+        let is_apart = own.is_some_and(|own| !own.all.is_empty()) && !self.has_mounts();
         let queued = {
-            let mut state = self.lock();
+            let state = &mut *self.lock();
+            let queue =
+                if is_apart { state.for_mounts.get_or_insert_default() } else { &mut state.queue };
             state.recent.rotate_right(1);
             state.recent[0] = like;
-            let ready = state.queue.iter().filter(|spare| spare.is_finished()).count();
+            let ready = queue.iter().filter(|spare| spare.is_finished()).count();
             let previous = state.last_taken.replace(Instant::now());
             state.pressed = ready <= 1 || previous.is_some_and(|at| at.elapsed() < BACK_TO_BACK);
             // The newest is the most likely to be in the processor's caches.
-            let newest = state.queue.iter().rposition(|spare| spare.is_finished());
-            state.queue.remove(newest.unwrap_or(0))
+            let newest = queue.iter().rposition(|spare| spare.is_finished());
+            queue.remove(newest.unwrap_or(0))
         };
         if self.is_pressed() {
             self.refill();
         }
         let spare = OptionFuture::from(queued).await.and_then(|started| started.ok()?.ok());
-        let worker = self.obtain(spare.map(|(spare, _)| spare), Rehearsal::None).await;
+        let worker = self.obtain(spare.map(|(spare, _)| spare), Rehearsal::None, own).await;
         worker.context("no worker could be started")
     }
 
     /// Finishes `spare`, or new workers until one is of use. Waits out a lack of descriptors.
-    async fn obtain(&self, mut spare: Option<Spare>, rehearsal: Rehearsal) -> Result<Worker> {
+    async fn obtain(
+        &self,
+        mut spare: Option<Spare>,
+        rehearsal: Rehearsal,
+        own: Option<&Arc<Mounts>>,
+    ) -> Result<Worker> {
         let (mut attempts, since) = (0, Instant::now());
         while attempts < ATTEMPTS {
             let attempt = async {
-                let mounts = self.launcher.settings.current_mounts().await?;
+                let mounts = match own {
+                    Some(own) => own.clone(),
+                    None => self.launcher.settings.current_mounts().await?,
+                };
                 match spare.take() {
                     Some(spare) => spare.finish(&mounts).await,
                     None => self.launcher.worker(rehearsal, &mounts).await,
@@ -116,23 +132,28 @@ impl Spares {
     pub fn refill(&self) {
         let mut state = self.lock();
         let rehearsal = state.recent.into_iter().max().filter(|_| !state.pressed);
-        while state.queue.len() < state.wanted {
-            let (launcher, rehearsal) =
-                (self.launcher.clone(), rehearsal.unwrap_or(Rehearsal::None));
-            let for_mounts = !launcher.settings.mounts().all.is_empty();
-            let launch =
-                tokio::spawn(
-                    async move { launcher.launch(rehearsal, for_mounts).await.map(counted) },
-                );
-            state.queue.push_back(AbortOnDropHandle::new(launch));
+        let State { queue, for_mounts, wanted, .. } = &mut *state;
+        let apart = for_mounts.as_mut().map(|queue| (queue, true));
+        for (queue, for_mounts) in [(queue, self.has_mounts())].into_iter().chain(apart) {
+            while queue.len() < *wanted {
+                let (launcher, rehearsal) =
+                    (self.launcher.clone(), rehearsal.unwrap_or(Rehearsal::None));
+                let launch =
+                    async move { launcher.launch(rehearsal, for_mounts).await.map(counted) };
+                queue.push_back(AbortOnDropHandle::new(tokio::spawn(launch)));
+            }
         }
+    }
+
+    fn has_mounts(&self) -> bool {
+        !self.launcher.settings.config.mounts.is_empty()
     }
 
     /// Replaces the spares whenever their template is replaced. Never returns.
     pub async fn maintain(&self) {
         loop {
             self.launcher.lost().await;
-            self.lock().queue.clear();
+            drop(self.lock().take_all());
             self.refill();
         }
     }
@@ -142,7 +163,7 @@ impl Spares {
         let queue = {
             let mut state = self.lock();
             state.wanted = 0;
-            std::mem::take(&mut state.queue)
+            state.take_all()
         };
         let destroyed = queue.into_iter().map(|spare| async {
             spare.abort();
@@ -155,6 +176,12 @@ impl Spares {
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("not poisoned")
+    }
+}
+
+impl State {
+    fn take_all(&mut self) -> Vec<Queued> {
+        self.queue.drain(..).chain(self.for_mounts.take().into_iter().flatten()).collect()
     }
 }
 

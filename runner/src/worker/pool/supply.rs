@@ -1,6 +1,6 @@
 //! Hands out workers that have never run code, and disposes of used ones away from any reply.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use futures_util::future::{OptionFuture, join_all};
@@ -18,8 +18,8 @@ use crate::config::Config;
 use crate::json::Json;
 use crate::worker::confine::Confinement;
 use crate::worker::descriptors::{Slot, Slots};
-use crate::worker::files::mounts::Mounts;
-use crate::worker::files::scratch;
+use crate::worker::files::mounts::{Mounts, View};
+use crate::worker::files::scratch::{self, ScratchRoot};
 use crate::worker::setup::interpreter::Interpreter;
 use crate::worker::setup::settings::Settings;
 
@@ -41,6 +41,8 @@ pub struct Pool {
     disposals: TaskTracker,
     runtime: Handle,
     fonts: OnceCell<Json>,
+    /// Where the copies for overlays are kept, once there is one.
+    overlays: Mutex<Option<Arc<ScratchRoot>>>,
 }
 
 impl Pool {
@@ -66,7 +68,15 @@ impl Pool {
             (full, light.transpose()?.filter(|light| light.launcher.confinement.tier == tier))
         };
         let (runtime, fonts) = (Handle::current(), OnceCell::new());
-        Ok(Arc::new(Self { full, light, slots, disposals, runtime, fonts }))
+        Ok(Arc::new(Self {
+            full,
+            light,
+            slots,
+            disposals,
+            runtime,
+            fonts,
+            overlays: Mutex::default(),
+        }))
     }
 
     pub fn interpreter(&self) -> &Interpreter {
@@ -82,8 +92,35 @@ impl Pool {
         self.full.launcher.settings.mounts()
     }
 
-    pub(in crate::worker) async fn current_mounts(&self) -> Result<Arc<Mounts>> {
-        self.full.launcher.settings.current_mounts().await
+    /// The mounts of `view`, or else the pool's, if they pass every check now. Blocks.
+    pub fn check_mounts(&self, view: Option<&View>) -> Result<Arc<Mounts>> {
+        let Some(view) = view else { return Ok(self.mounts()) };
+        let mounts = self.mounts().check_other(view)?;
+        self.full.launcher.check(&mounts)?;
+        Ok(mounts.into())
+    }
+
+    /// What one worker is to get, if that is not simply the pool's mounts.
+    pub(in crate::worker) async fn own_mounts(
+        self: &Arc<Self>,
+        view: Option<View>,
+        overlay_bytes: u64,
+    ) -> Result<Option<Arc<Mounts>>> {
+        let (pool, configured) = (self.clone(), self.mounts());
+        if view.is_none() && !configured.has_overlays() {
+            return Ok(None);
+        }
+        let prepare = move || {
+            let mut mounts = match view {
+                Some(view) => configured.check_other(&view)?,
+                None => configured.check_again()?,
+            };
+            if mounts.has_overlays() {
+                mounts.copy_overlays(&pool.overlay_root()?, overlay_bytes)?;
+            }
+            Ok(Some(mounts.into()))
+        };
+        crate::offload::run(prepare).await
     }
 
     pub fn is_ready(&self) -> bool {
@@ -94,11 +131,12 @@ impl Pool {
     pub(in crate::worker) async fn take(
         &self,
         program: Option<&Program>,
+        own: Option<&Arc<Mounts>>,
     ) -> Result<(Worker, Slot)> {
         let slot = self.slots.take(program.is_none()).await;
         let light = self.light.as_ref().filter(|_| program.is_some_and(is_light));
         let spares = light.unwrap_or(&self.full);
-        Ok((spares.take(program.map(Rehearsal::like).unwrap_or_default()).await?, slot))
+        Ok((spares.take(program.map(Rehearsal::like).unwrap_or_default(), own).await?, slot))
     }
 
     /// Destroys a worker in the background, with whatever else holds its `files`.
@@ -135,6 +173,15 @@ impl Pool {
     pub async fn stop(&self) {
         self.disposals.close();
         tokio::join!(join_all(self.all().map(Spares::stop)), self.disposals.wait());
+        self.overlays.lock().expect("not poisoned").take();
+    }
+
+    fn overlay_root(&self) -> Result<Arc<ScratchRoot>> {
+        let mut root = self.overlays.lock().expect("not poisoned");
+        match &*root {
+            Some(root) => Ok(root.clone()),
+            None => Ok(root.insert(ScratchRoot::create()?).clone()),
+        }
     }
 
     async fn font_list(self: Arc<Self>) -> Json {

@@ -1,8 +1,10 @@
 //! The frame that hands code to a worker, with all that the shim must know about that code.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
-use crate::analysis::Program;
+use crate::analysis::{Helper, Program};
 use crate::json::Json;
 use crate::tools::Offer;
 
@@ -34,12 +36,19 @@ struct Fields<'a> {
     calls_tools: bool,
     /// From [`Offer::for_code`].
     tools: &'a Json,
+    inputs: Inputs<'a>,
+    /// By its name, each helper module's path and source.
+    helpers: BTreeMap<String, (String, &'a str)>,
     afterwards: Afterwards,
 }
 
+/// Variables to set before the code starts.
+type Inputs<'a> = BTreeMap<&'a String, &'a Json>;
+
 impl Order {
-    pub fn new(program: &Program, tools: &Json, afterwards: Afterwards) -> Self {
-        let source = &program.source;
+    pub fn new(program: &Program, tools: &Json, inputs: Inputs, afterwards: Afterwards) -> Self {
+        let source = program.own_source();
+        let helper = |it: &Helper| (it.name(), (it.path.clone(), &program.source[it.span.range()]));
         let characters = |offset: u32| source[..offset as usize].chars().count();
         let last = program.last_expression;
         Self(Json::of(&Fields {
@@ -51,13 +60,15 @@ impl Order {
             modules: program.modules(),
             calls_tools: program.calls_tools(),
             tools,
+            inputs,
+            helpers: program.helpers.iter().map(helper).collect(),
             afterwards,
         }))
     }
 
     /// For code without tools, after which the interpreter ends.
     pub fn last(program: &Program) -> Self {
-        Self::new(program, &Offer::default().for_code("", true), Afterwards::Exit)
+        Self::new(program, &Offer::default().for_code("", true), Inputs::new(), Afterwards::Exit)
     }
 
     pub fn payload(&self) -> &Json {

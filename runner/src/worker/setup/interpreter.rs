@@ -33,6 +33,21 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
+    /// The public top-level modules outside the standard library, as they are now. Blocks.
+    pub fn packages(&self) -> Vec<String> {
+        let folders =
+            self.libraries.iter().filter(|it| it.to_string_lossy().ends_with("-packages"));
+        let entries = folders.filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
+        let module = |entry: std::fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            let (stem, rest) = name.split_once('.').unwrap_or((&name, ""));
+            let is_module = ["", "py", "so", "pyd"].contains(&rest.rsplit('.').next()?);
+            let is_public = !stem.starts_with('_') && crate::tools::identifier(stem).is_some();
+            (is_module && is_public).then(|| stem.to_owned())
+        };
+        entries.filter_map(module).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
     /// The library folders as they are now, by which a recreated environment is noticed.
     pub(in crate::worker) fn landmarks(&self) -> Vec<Landmark> {
         self.libraries.iter().filter_map(|folder| Landmark::of(folder).ok()).collect()

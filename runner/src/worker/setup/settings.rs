@@ -30,11 +30,9 @@ impl Settings {
     pub async fn resolve(config: &Config) -> Result<Self> {
         let mounts = Mounts::check(&config.mounts, config.working_directory.as_deref())?;
         mounts.protect_configured(config)?;
-        if mounts.all.iter().any(|mount| mount.writable) {
-            mounts.protect("the runner's cache", &crate::folders::cache()?)?;
-            mounts.protect("other runs' files", &crate::folders::temporary()?)?;
-            mounts.protect("the runner", &std::env::current_exe()?)?;
-        }
+        mounts.protect("the runner's cache", &crate::folders::cache()?)?;
+        mounts.protect("other runs' files", &crate::folders::temporary_path())?;
+        mounts.protect("the runner", &std::env::current_exe()?)?;
         let default = std::env::var_os("CODEWARD_PYTHON").filter(|path| !path.is_empty());
         let named = config.python.as_deref().or(default.as_deref().map(Path::new));
         let python = interpreter::locate(named).await?;

@@ -13,6 +13,7 @@ use super::newborn::Newborn;
 use crate::config::Isolation;
 use crate::worker::confine::ruleset::usable_abi;
 use crate::worker::confine::{Confinement, seccomp};
+use crate::worker::files::mounts::Mounts;
 use crate::worker::files::scratch::ScratchRoot;
 use crate::worker::pool::probe::Probed;
 use crate::worker::pool::warmth::Rehearsal;
@@ -73,6 +74,12 @@ impl Forker {
 
     pub fn is_ready(&self) -> bool {
         self.current.borrow().is_some()
+    }
+
+    /// Without a template there is nothing to check against; a worker's seal checks again.
+    pub fn check(&self, mounts: &Mounts) -> Result<()> {
+        let template = self.current.borrow().clone();
+        template.map_or(Ok(()), |template| template.layout.seal(mounts, false).map(drop))
     }
 
     /// Waits until there is a new template.

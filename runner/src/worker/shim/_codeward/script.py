@@ -8,7 +8,7 @@ import io
 import os
 import sys
 
-from . import display, ending, failure, interrupt, notebook, open_files, tables
+from . import display, ending, failure, helpers, interrupt, notebook, open_files, tables
 from .channel import DONE, EXCEEDED, EXITING, Channel
 from .compiler import compile_parts
 from .ending import forget_exit_handlers
@@ -92,6 +92,7 @@ class Script:
         self._pieces += 1
         file = "<code>" if self._pieces == 1 else f"<code {self._pieces}>"
         self._tools.declare(order["tools"], self._globals)
+        self._globals.update(order.pop("inputs"))
         earlier = _ABSENT if order["assigns_result"] else self._globals.get("result", _ABSENT)
         try:
             report = interrupt.run_code(self._evaluate, order, file, earlier)
@@ -117,6 +118,9 @@ class Script:
         source, modules = order["source"], order["modules"]
         self._modules.update(modules)
         display.begin(self._folder)
+        if order["helpers"]:
+            helpers.provide(order["helpers"])
+            self._modules.update(order["helpers"])
         if "IPython" in modules:
             notebook.provide()
         if order["calls_tools"]:

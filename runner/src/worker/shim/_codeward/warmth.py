@@ -49,6 +49,8 @@ def _request(code: str, *modules: str) -> bytes:
     tools = {"edition": len(cards), "cards": cards, "functions": list(cards), "needs": []}
     order = {
         "source": code,
+        "inputs": {},
+        "helpers": {},
         "last_expression": [code.rfind("\n") + 1, len(code)],
         "assigns_result": False,
         "returns": False,
