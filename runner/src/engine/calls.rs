@@ -309,22 +309,21 @@ impl<'a> Calls<'a> {
         let screen = self.in_force.screen.as_ref().filter(|screen| screen.sees_tool(&name));
         let call = || Call { name: name.clone(), arguments: arguments.clone() };
         let screening = screen.map(|screen| (self.authority.found.by(screen), call()));
+        let is_offered = |now: Arc<Profile>| now.rulebook.config.offers(&name);
+        let is_gone = tool.configured
+            && !(profiles.get(profile.name()).is_ok_and(is_offered)
+                && profile.rulebook.configured.can_call(&name));
+        if !is_gone && let Some(charges) = &charges {
+            charges.keep();
+        }
         let mut answer = match tool.configured {
-            true if !profiles
-                .get(profile.name())
-                .is_ok_and(|now| now.rulebook.config.offers(&name)) =>
-            {
-                std::future::ready(Err(WITHDRAWN.into())).boxed()
-            }
+            true if is_gone => Charges::returned(charges).map(|()| Err(WITHDRAWN.into())).boxed(),
             true => until(
                 withdrawn,
                 profile.rulebook.configured.call(&name, arguments, witness.identity(&record.span)),
             ),
             false => host.start_tool(&name, arguments, withdrawn),
         };
-        if let Some(charges) = charges {
-            answer = charges.keep_if_started(answer);
-        }
         let progress = match tool.timeout {
             None => answer.map(move |answer| Progress::Ended(index, answer)).boxed(),
             Some(limit) => Box::pin(async move {

@@ -3,19 +3,13 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::json::Json;
 use crate::offload;
 use crate::policy::{Ruling, Totals};
 use crate::store::{Ledger, Receipt, Store};
-use crate::tools::configured::WITHDRAWN;
-
-type Answer = BoxFuture<'static, Result<Json, String>>;
 
 /// The ledger that all runs share.
 pub struct Budgets {
@@ -63,20 +57,9 @@ impl Charges {
         }
     }
 
-    /// A tool that was withdrawn says so at once. Any other may have its effect, whatever follows.
-    pub fn keep_if_started(self: Arc<Self>, mut answer: Answer) -> Answer {
-        let receipt = self.replace(Receipt::default());
-        if receipt.is_empty() {
-            return answer;
-        }
-        match (&mut answer).now_or_never() {
-            Some(Err(why)) if why == WITHDRAWN => {
-                self.replace(receipt);
-                Self::returned(Some(self)).map(|()| Err(why)).boxed()
-            }
-            Some(early) => std::future::ready(early).boxed(),
-            None => answer,
-        }
+    /// The tool is being started, and may have its effect whatever follows.
+    pub fn keep(&self) {
+        self.replace(Receipt::default());
     }
 
     fn replace(&self, receipt: Receipt) -> Receipt {
