@@ -257,7 +257,7 @@ impl<'a> Calls<'a> {
 
     /// Makes the instances that will decide the next call, while this one is under way.
     pub fn prepare_for_next(&self) {
-        if self.in_force.ruling.reviews_calls() {
+        if self.in_force.ruling.reviews_calls() || self.in_force.screen.is_some() {
             self.in_force.judge.policies.replenish();
         }
     }
