@@ -146,9 +146,10 @@ def test_options_mirror_the_configuration():
 
     def keys(name):
         body = re.search(rf"pub struct {name} {{(.*?)\n}}", source, re.DOTALL)[1]
-        return set(re.findall(r"pub (\w+):", body))
+        internal = re.findall(r"#\[serde\(skip\)\]\s+pub (\w+):", body)
+        return set(re.findall(r"pub (\w+):", body)) - set(internal)
 
     assert set(Limits.__annotations__) == keys("Limits")
     # `http` is for `codeward mcp --http` alone.
-    mirrored = keys("Config") - {"file", "text", "tools", "http"}
+    mirrored = keys("Config") - {"tools", "http"}
     assert set(Options.__annotations__) == mirrored | {"config", "binary", "configured_tools"}

@@ -51,6 +51,8 @@ class RunOptions(Given, total=False):
     """A shorter time limit than the configured one."""
     labels: Mapping[str, str] | None
     """Shown to the policies, and recorded in the audit log."""
+    traceparent: str | None
+    """A W3C Trace Context header, which puts the run in the caller's trace."""
     cancel: Cancellation | None
     """Stops the run from elsewhere."""
     output_folder: StrPath | None
@@ -104,6 +106,8 @@ class Client:
             members += ',"stream":true'
         if (seconds := options.get("timeout_seconds")) is not None:
             members += f',"timeout_seconds":{encode(seconds)}'
+        if (parent := options.get("traceparent")) is not None:
+            members += f',"traceparent":{encode(parent)}'
         if (folder := options.get("output_folder")) is not None:
             members += f',"output_folder":{encode(os.path.abspath(folder))}'
         if options.get("end_session"):

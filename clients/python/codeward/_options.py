@@ -62,6 +62,8 @@ class Options(TypedDict, total=False):
     policies: Mapping[str, Mapping[str, Any]]
     profiles: Mapping[str, Mapping[str, Any]]
     audit: Mapping[str, Any]
+    store: Mapping[str, Any]
+    traces: Mapping[str, Any]
     configured_tools: Mapping[str, Mapping[str, Any]]
     """The `[tools]` table."""
 
