@@ -24,6 +24,18 @@ def test_a_mistyped_name_gets_one_suggestion(serve, code, meant):
         assert meant in text.partition("Did you")[2] and text.count("Did you") == 1, error
 
 
+def test_a_property_that_fails_is_not_mistyped(serve):
+    code = """
+class Frame:
+    astyle = 1
+    @property
+    def style(self): raise AttributeError("needs jinja2")
+Frame().style"""
+    error = serve().execute(code)["error"]
+    assert error["message"] == "needs jinja2"
+    assert error["traceback"].endswith("AttributeError: needs jinja2\n")
+
+
 def test_a_name_like_no_other_gets_none(serve):
     assert serve().execute("qzqzqz")["error"]["message"] == "name 'qzqzqz' is not defined"
 
@@ -67,3 +79,25 @@ def test_a_variable_that_hides_a_tool_is_named(serve):
     run("echo = await echo(value=[1])")
     assert hidden in run("await echo(value=2)")["error"]["message"]
     assert run("await call_tool('echo', value=2)")["result"] == 2
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("open('/mnt/data/my chart.png', 'wb')", "relative path, such as 'my chart.png'"),
+        ("open('/mnt/data/sales.csv')", "relative path, such as 'sales.csv'"),
+        ("open('/home/nobody-here/out/a.txt', 'w')", "relative path, such as 'a.txt'"),
+        ("import os; os.makedirs('/mnt/data', exist_ok=True)", "use a relative path"),
+        ("import pandas; pandas.DataFrame().to_csv('/mnt/data/a.csv')", "use a relative path"),
+        ("import polars; polars.read_csv('/mnt/data/a.csv')", "such as 'a.csv'"),
+        ("import duckdb; duckdb.read_csv('/mnt/data/a.csv')", "such as 'a.csv'"),
+    ],
+)
+def test_another_sandboxs_folder_is_explained(serve, code, advice):
+    assert advice in serve().execute(code)["error"]["message"]
+
+
+@pytest.mark.parametrize("path", ["'out/a.csv'", "os.path.abspath('out/a.csv')"])
+def test_a_folder_that_the_code_forgot_to_make_is_not(serve, path):
+    message = serve().execute(f"import os; open({path}, 'w')")["error"]["message"]
+    assert message.startswith("[Errno 2] No such file") and message.endswith("out/a.csv'")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -25,8 +26,10 @@ _ADVICE_BY_MODULE = {
 }
 _OWN_FILES = (
     "codeward lets code use only its working directory, tempfile.gettempdir() and its mounts, "
-    "which may be read-only"
+    "which may be read-only; use a relative path"
 )
+# Where other sandboxes keep files. A missing folder beneath any other is the code's own mistake.
+_FOREIGN_PARENTS = ("/", "/mnt", "/home")
 _ADVICE_BY_ERROR = {
     errno.EACCES: _OWN_FILES,
     errno.EROFS: _OWN_FILES,
@@ -52,6 +55,27 @@ def on_confinement(error: BaseException) -> str | None:
         if advice := _ADVICE_BY_MODULE.get(module) or _ADVICE_BY_MODULE.get(module.split(".")[0]):
             return advice
     return _ADVICE_BY_ERROR.get(error.errno or 0)
+
+
+def on_missing_folder(error: BaseException) -> str | None:
+    """Explains a path such as /mnt/data/chart.png. Libraries often name it only in the message."""
+    if not (isinstance(error, OSError) or type(error).__name__ == "IOException"):  # DuckDB's
+        return None
+    import re
+
+    if not (found := re.search(r"""(?:^|['" ])(/\w[^'":\n]*)""", str(error))):
+        return None
+    missing = path = found[1].rstrip("/")
+    while not os.path.exists(parent := os.path.dirname(missing)):
+        missing = parent
+    if parent not in _FOREIGN_PARENTS or os.path.exists(path):
+        return None
+    name = os.path.basename(path)
+    example = f", such as {name!r}" if "." in name else ""
+    return (
+        f"there is no {missing} here: use a relative path{example}. The working directory holds "
+        "the files that you were given, and those that you write there come back"
+    )
 
 
 def on_tools(error: BaseException, tools: Mapping[str, object]) -> str | None:
@@ -102,14 +126,14 @@ def on_forgotten_import(error: BaseException) -> str | None:
     return statement and f"Did you forget `{statement}`?"
 
 
-def on_spelling(error: BaseException) -> str | None:
+def nearest_name(error: BaseException, tools: list[str]) -> str | None:
     """The name that was meant. CPython's `traceback` suggests one only from 3.12 on."""
     name, known = getattr(error, "name", None), []
     if isinstance(error, UnboundLocalError) or not isinstance(name, str):
         return None
     if isinstance(error, NameError):
         for frame, _ in list(_steps(error))[-1:]:
-            known = [*frame.f_locals, *frame.f_globals, *frame.f_builtins]
+            known = [*frame.f_locals, *frame.f_globals, *frame.f_builtins, *tools]
     elif isinstance(error, AttributeError):
         known = dir(error.obj)
     elif isinstance(error, ImportError) and str(error).startswith("cannot import name '"):
@@ -118,7 +142,7 @@ def on_spelling(error: BaseException) -> str | None:
 
     by_lower_case = {it.lower(): it for it in known if it != name and it[:1] != "_"}
     close = difflib.get_close_matches(name.lower(), by_lower_case, 1, 0.7)
-    return f"Did you mean: {by_lower_case[close[0]]!r}?" if close else None
+    return by_lower_case[close[0]] if close else None
 
 
 def _steps(error: BaseException) -> Iterator[tuple[FrameType, int]]:

@@ -11,8 +11,9 @@ from .values import encode, without_surrogates
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
     from traceback import TracebackException
+
+    from .tools import Tools
 
 CODE_PREFIX = "<code"
 SHIM = os.path.dirname(__file__)
@@ -21,9 +22,7 @@ _MESSAGE_CHARACTERS = 10_000
 _MISTYPED = (NameError, AttributeError, ImportError)
 
 
-def describe(
-    error: BaseException, file: str, confined: bool, tools: Mapping[str, object]
-) -> tuple[int, bytes]:
+def describe(error: BaseException, file: str, confined: bool, tools: Tools) -> tuple[int, bytes]:
     """The frame that ends a run whose code, compiled as `file`, raised `error`."""
     import traceback
 
@@ -32,7 +31,7 @@ def describe(
     lines = [frame.lineno for frame in report.stack if frame.filename == file]
     if isinstance(error, SyntaxError) and error.filename == file:
         lines.append(error.lineno)
-    message, text = _suggest(error, report), "".join(report.format())
+    message, text = _suggest(error, report, tools), "".join(report.format())
     if isinstance(error, _MISTYPED) and text.endswith(f": {report}\n"):
         text = text.removesuffix(f"{report}\n") + f"{message}\n"
     kind, remark = FAILED, _advise(error, confined, tools)
@@ -60,24 +59,34 @@ def _message(error: BaseException) -> str:
         return "<exception str() failed>"
 
 
-def _advise(error: BaseException, confined: bool, tools: Mapping[str, object]) -> str | None:
+def _advise(error: BaseException, confined: bool, tools: Tools) -> str | None:
     try:
         refusal = advice.on_confinement(error) if confined else None
-        return refusal or advice.on_tools(error, tools) or advice.on_packages(error)
+        return (
+            refusal
+            or advice.on_missing_folder(error)
+            or advice.on_tools(error, tools.functions)
+            or advice.on_packages(error)
+        )
     except Exception:
         return None  # It looks at the code's own objects, which can raise anything.
 
 
-def _suggest(error: BaseException, report: TracebackException) -> str:
+def _suggest(error: BaseException, report: TracebackException, tools: Tools) -> str:
     """The error's message, with the name that was meant."""
     message = _message(error)
     if not isinstance(error, _MISTYPED):
         return message
     try:
+        if isinstance(error, AttributeError) and error.name in dir(error.obj):
+            return message  # The name is right, and its property failed.
         suggestion = advice.on_forgotten_import(error)
-        if not suggestion and str(report) != message:
-            return str(report)  # CPython has made a suggestion.
-        suggestion = suggestion or advice.on_spelling(error)
+        if not suggestion:
+            undefined = tools.names() if isinstance(error, NameError) else []
+            meant = advice.nearest_name(error, undefined)
+            if meant not in undefined and str(report) != message:
+                return str(report)  # CPython has made a suggestion, and it knows no tools.
+            suggestion = meant and f"Did you mean: {meant!r}?"
     except Exception:
         suggestion = None
     return f"{message}. {suggestion}" if suggestion else message

@@ -212,7 +212,7 @@ class Script:
         elif isinstance(error, MemoryError):
             _release(error, None if in_session else self._globals)
         _remember(__import__("linecache"), source, file)
-        return failure.describe(error, file, self._confined, self._tools.functions)
+        return failure.describe(error, file, self._confined, self._tools)
 
 
 def _run_on(loop: AbstractEventLoop, main: Coroutine[Any, Any, Any]) -> Any:

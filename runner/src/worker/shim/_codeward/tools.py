@@ -64,6 +64,13 @@ class Tools:
             for name in offer["functions"]:
                 self.functions[name].__doc__ = self._card(name, "stub")["stub"]
 
+    def names(self) -> list[str]:
+        """Every tool that can be a function, also those that no code has needed yet."""
+        try:
+            return list(self._ask(None))
+        except ToolError:
+            return list(self.functions)
+
     def _help(self, *topics: object) -> None:
         name = getattr(topics[0], "__name__", topics[0]) if len(topics) == 1 else None
         if isinstance(name, str) and (topics[0] is name or topics[0] is self.functions.get(name)):
