@@ -1,4 +1,4 @@
-"""What codeward's own parts cost: the client, confinement, checking, rules, and memory at rest."""
+"""What codeward's own parts cost: the client, confinement, checking, policies, memory at rest."""
 
 import sys
 import time
@@ -89,6 +89,34 @@ def rules(stage: Stage, pace: Pace) -> Results:
     times = interleave(samples, lambda _: [program.answer], pace)
     added = {name: (times[name].median - times["no rules"].median) / calls for name in conditions}
     targets = [Target(work, f"{name}, a call", it * 1e3, "ms", 0.2) for name, it in added.items()]
+    return Results(targets, [Race(work, times)])
+
+
+def redaction(stage: Stage, pace: Pace) -> Results:
+    pages = sorted((Path(__file__).parents[2] / "docs").glob("*.md"))
+    prose = "".join(page.read_text(encoding="utf-8") for page in pages)
+    text, work = (prose * 100)[:4_000_000] + " 4111 1111 1111 1111", "redacting 4 MB of prose"
+
+    def document() -> str:
+        return text
+
+    program = programs.Program("(await document())[-1] == ']'", True, (document,))
+    settings = {
+        "cards": 'kinds = ["card"]',
+        "credentials too": 'kinds = ["card", "credential"]',
+        "a pattern too": 'kinds = ["card", "credential"]\npatterns = ["EMP-[0-9]{6}"]',
+    }
+    configs = {"no filter": ""} | {
+        name: f"[policies.redact.settings]\n{it}\n" for name, it in settings.items()
+    }
+    jobs = {name: interfaces.Job(program, config=config) for name, config in configs.items()}
+    samples = {name: interfaces.serve(stage, job) for name, job in jobs.items()}
+    times = interleave(samples, lambda name: [name in settings], pace)
+    megabytes = len(text.encode()) / _MEGABYTE
+    rates = {
+        name: megabytes / (times[name].median - times["no filter"].median) for name in settings
+    }
+    targets = [Target(work, name, rate, "MB/s", 100, at_least=True) for name, rate in rates.items()]
     return Results(targets, [Race(work, times)])
 
 

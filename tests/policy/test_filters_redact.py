@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +33,12 @@ def answered(serve):
         return through
 
     return start
+
+
+def test_it_passes_its_cases(codeward):
+    folder = Path(__file__).parents[2] / "policies/redact"
+    done = codeward("policy", "test", folder, "--require-coverage")
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_card_numbers_in_their_usual_forms(answered):

@@ -25,6 +25,7 @@ pub struct Pattern {
     pub is_credential: bool,
     /// How many bytes at the start and at the end of a match stay in sight.
     pub kept: [usize; 2],
+    /// The table, [packed](pack). Every instance gets a copy, and few use it.
     #[serde(serialize_with = "as_bytes")]
     pub stored: &'static [u8],
     /// Read only once some text looks as if it could match.
@@ -73,18 +74,13 @@ impl Pattern {
             .build_from_nfa(&automaton)
             .map_err(|error| too_large(error.to_string()))?;
         let (bytes, padding) = table.to_bytes_little_endian();
-        let (is_credential, stored) = (kind == Kind::Credential, &bytes.leak()[padding..]);
+        let (is_credential, stored) = (kind == Kind::Credential, pack(&bytes[padding..]).leak());
         Ok(Self { is_credential, kept, stored, table: OnceCell::new() })
     }
 
     fn table(&self) -> &Table {
-        self.table.get_or_init(|| {
-            let room = vec![0; self.stored.len() + 3].leak();
-            let skipped = room.as_ptr().addr().wrapping_neg() % 4;
-            let aligned = &mut room[skipped..][..self.stored.len()];
-            aligned.copy_from_slice(self.stored);
-            dense::DFA::from_bytes(aligned).expect("this policy made it").0
-        })
+        let read = || dense::DFA::from_bytes(unpack(self.stored)).expect("this policy made it").0;
+        self.table.get_or_init(read)
     }
 
     fn start(&self, before: Option<u8>) -> StateID {
@@ -143,6 +139,27 @@ impl Pattern {
         }
         if table.is_match_state(table.next_eoi_state(state)) { Some(text.len()) } else { end }
     }
+}
+
+/// A table's words as runs of equal ones, which most of it is.
+fn pack(table: &[u8]) -> Vec<u8> {
+    let runs = table.as_chunks::<4>().0.chunk_by(PartialEq::eq);
+    let runs: Vec<_> = runs.map(|run| (run.len(), u32::from_le_bytes(run[0]))).collect();
+    postcard::to_allocvec(&runs).expect("numbers can be written")
+}
+
+/// The table again, aligned for its words.
+fn unpack(packed: &[u8]) -> &'static [u8] {
+    let runs: Vec<(usize, u32)> = postcard::from_bytes(packed).expect("this policy made it");
+    let words: usize = runs.iter().map(|(count, _)| count).sum();
+    let room = vec![0; 4 * words + 3].leak();
+    let skipped = room.as_ptr().addr().wrapping_neg() % 4;
+    let table = &mut room[skipped..][..4 * words];
+    let mut rest = table.as_chunks_mut::<4>().0;
+    for (count, word) in runs {
+        rest.split_off_mut(..count).expect("it was counted").fill(word.to_le_bytes());
+    }
+    table
 }
 
 fn locate(error: regex_syntax::Error) -> String {
