@@ -1,11 +1,9 @@
 """A plain JSON-RPC client of `codeward serve`, which keeps the protocol in sight."""
 
-import contextlib
 import itertools
 import json
-import os
 import queue
-import signal
+import resource
 import subprocess
 import tempfile
 import threading
@@ -40,20 +38,16 @@ def children(pid):
     return [int(child) for listed in lists for child in listed.read_text().split()]
 
 
-@contextlib.contextmanager
-def stopped_templates(client):
-    """Stops the processes that fork a runner's workers."""
-    client.execute("1")
-    outer = children(client.process.pid)
-    stopped = outer + [pid for one in outer for pid in children(one) if children(pid)]
-    for pid in stopped:
-        os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        for pid in stopped:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGCONT)
+def few_descriptors():
+    """For `preexec_fn`: the runner can then have only two workers in use."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+
+
+def hold_workers(client):
+    """Returns once two runs have workers, which they keep while the client does not answer."""
+    for _ in range(2):
+        client.start("execute", code="await echo()", tools=[{"name": "echo"}])
+    return [client.receive(), client.receive()]
 
 
 class ServeClient:

@@ -35,6 +35,7 @@ pub mod analysis;
 pub mod audit;
 mod capacity;
 pub mod config;
+mod descriptors;
 mod digest;
 pub mod doctor;
 mod engine;

@@ -59,6 +59,7 @@ def _machine() -> str:
 def _write(results: Results) -> None:
     page = DOCS / "performance.md"
     parts = {"machine": _machine(), **tables.tables(results)}
+    del parts["targets"]
     page.write_text(tables.fill(page.read_text("utf-8"), parts), "utf-8")
     charted = [race for race in results.races if race.charted]
     (DOCS / "performance.svg").write_text(chart.draw(charted), "utf-8")

@@ -41,6 +41,20 @@ def _targets(targets: list[Target]) -> str:
     return _table(["work", "measure", "measured", "target", ""], _grouped(rows))
 
 
+def _figures(targets: list[Target]) -> str:
+    """The measures that no table of times shows."""
+    rows = {
+        (
+            it.work,
+            it.measure,
+            figure(it.value) + (it.unit if it.unit == "/s" else f" {it.unit}"),
+        ): None
+        for it in targets
+        if it.unit != "×"
+    }
+    return _table(["work", "measure", "measured"], _grouped(list(map(list, rows))))
+
+
 def _races(races: list[Race]) -> str:
     rows = []
     for race in races:
@@ -69,6 +83,7 @@ def _growth(growth: list[Growth]) -> str:
 def tables(results: Results) -> dict[str, str]:
     return {
         "targets": _targets(results.targets),
+        "figures": _figures(results.targets),
         "times": _races(results.races),
         "growth": _growth(results.growth),
     }

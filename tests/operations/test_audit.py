@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
 import pytest
-from serve_client import RpcError, stopped_templates
+from serve_client import RpcError, few_descriptors, hold_workers
 
 ECHO = [{"name": "echo"}]
 GUARDED = [{"name": "echo", "requires_approval": True}]
@@ -170,15 +170,16 @@ def test_a_run_that_is_cancelled_in_the_queue_has_a_line_stamped_on_arrival(audi
 
 
 def test_a_run_that_gets_no_worker_is_not_logged_as_cancelled(audited):
-    client = audited()
-    with stopped_templates(client):
-        runs = [client.start("execute", code="1", timeout_seconds=0.2) for _ in range(12)]
-        with pytest.raises(RpcError, match="no worker"):
-            client.wait(runs[-1])
-    failed = [line for line in client.records() if not line["started"]]
-    assert {(line["status"], line["error"]["type"]) for line in failed} == {
-        ("error", "Unavailable")
-    }
+    client = audited("[limits]\nconcurrent_runs = 8", preexec_fn=few_descriptors)
+    hold_workers(client)
+    with pytest.raises(RpcError, match="no worker"):
+        client.execute("1", timeout_seconds=0.2)
+    line = client.records()[-1]
+    assert (line["started"], line["status"], line["error"]["type"]) == (
+        False,
+        "error",
+        "Unavailable",
+    )
 
 
 def test_one_run_cannot_fill_the_log_and_every_call_made_is_whole_in_it(audited):

@@ -7,7 +7,7 @@ from serve_client import VALIDATORS_OFF, RpcError
 
 PACKAGE = {
     "shop/__init__.py": "from .prices import *\nfrom . import tax\n",
-    "shop/prices.py": "\ufeffimport os\r\nTEA = 4\r\ndef where(): return os.path.join('a', 'b')\r\n",
+    "shop/prices.py": "\ufeffimport os\r\nTEA = 4\r\nwhere = lambda: os.path.join(*'ab')\r\n",
     "shop/tax.py": "from shop.prices import TEA\ndef compile(n): return n * TEA\n",
     "loose/extra.py": "import shop\ndef fail(): return shop.TEA / 0\n",
 }
@@ -40,7 +40,8 @@ def test_modules_and_packages_import_as_in_python(serve, tmp_path, isolation, wh
     mounts = [{"host": str(tmp_path / "lib"), "path": "/code"}]
     brought = {where: mounts if where == "mounts" else given(PACKAGE)}
     client = serve(f'isolation = "{isolation}"')
-    code = "import shop\nfrom loose import extra\nprint(shop.tax.compile(2), shop.where())\nextra.fail()"
+    code = "import shop\nfrom loose import extra\n"
+    code += "print(shop.tax.compile(2), shop.where())\nextra.fail()"
     assert client.check(code)["status"] == "denied"
     outcome = client.execute(code, **brought)
     assert (outcome["stdout"], outcome["error"]["line"], outcome["files"]) == ("8 a/b\n", 4, [])

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from serve_client import RpcError, stopped_templates
+from serve_client import RpcError, few_descriptors, hold_workers
 
 GUARDED = [{"name": "echo", "requires_approval": True}]
 PER_CALL = 'policies.approval.settings.ask = "per-call"\n'
@@ -63,19 +63,21 @@ def test_a_policy_that_loops_holds_up_only_its_own_run(serve):
     assert "ran out of time" in client.wait(run)["text"]
 
 
-def test_a_run_that_waits_for_a_stopped_template_keeps_its_time_limit(serve):
-    client = serve()
-    with stopped_templates(client), pytest.raises(RpcError, match="time limit of 0.2 seconds"):
-        client.wait([client.start("execute", code="1", timeout_seconds=0.2) for _ in range(12)][-1])
+def test_a_run_that_waits_for_a_worker_keeps_its_time_limit(serve):
+    client = serve("limits.concurrent_runs = 8", preexec_fn=few_descriptors)
+    assert client.execute("1", timeout_seconds=5)["result"] == 1
+    hold_workers(client)
+    with pytest.raises(RpcError, match="time limit of 0.2 seconds"):
+        client.execute("1", timeout_seconds=0.2)
 
 
-def test_a_run_that_waits_for_a_stopped_template_can_be_cancelled(serve):
-    client = serve()
-    with stopped_templates(client):
-        run = [client.start("execute", code="1") for _ in range(12)][-1]
-        time.sleep(0.2)
-        client.request("cancel", run=run)
-        assert client.wait(run)["status"] == "cancelled"
+def test_a_run_that_waits_for_a_worker_can_be_cancelled(serve):
+    client = serve("limits.concurrent_runs = 8", preexec_fn=few_descriptors)
+    hold_workers(client)
+    run = client.start("execute", code="1")
+    time.sleep(0.2)
+    client.request("cancel", run=run)
+    assert client.wait(run)["status"] == "cancelled"
 
 
 def test_limits_count_bytes_as_they_are_sent(serve):

@@ -149,6 +149,23 @@ def huge_integers(server):
     assert run(server, "10**20000", "ok")["result"] == "1" + "0" * 20000
 
 
+def flood(server, rounds):
+    """Busy runs, sessions and unanswered approvals, as many as the caller is let have."""
+    calls = [
+        {"code": "sum(range(2_000_000))"},
+        {"code": "1", "session": "new"},
+        {"code": "await pay()"},
+    ]
+
+    def send(call):
+        response = server.post(tool_call(call))
+        body = response.read()
+        assert response.status == 200 or b"busy" in body, body[:600]
+
+    with ThreadPoolExecutor(64) as threads:
+        list(threads.map(send, calls * 100 * rounds))
+
+
 ACTS = [
     wrong_leaf,
     long_names,

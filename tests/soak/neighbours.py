@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from mcp_client import Endpoint, Replica
 
-from .hostile import ACTS, CONFIG
+from .hostile import ACTS, CONFIG, flood
 
 ONE_ACT_MB = 200
 # The default runner_memory_bytes, beside what the runner takes at rest.
@@ -50,6 +50,10 @@ def together(port, copies):
         list(threads.map(lambda act: act(Endpoint(port)), ACTS * copies))
 
 
+def flooding(port, rounds):
+    flood(Endpoint(port), rounds)
+
+
 def beside(server, hostility, count):
     """The hostile client is a process of its own, so that its work does not stop our clock."""
     neighbour = multiprocessing.Process(target=hostility, args=(server.port, count))
@@ -74,16 +78,18 @@ def soak(folder, binary, options):
         print(f"{act.__name__.replace('_', ' ')}: the runner's peak was {peak} MB")
         violations += [f"{act.__name__} took the runner to {peak} MB"] * (peak > ONE_ACT_MB)
 
-    server = start()
-    quiet = statistics.median(plain_runs(server, lambda count: count < 300))
-    at_rest = memory(server, "VmRSS")
-    times = beside(server, in_turn, options.rounds)
-    p99, allowed = statistics.quantiles(times, n=100)[-1], 10 * quiet + 20
-    print(
-        f"a plain run: median {quiet:.1f} ms alone; beside the hostile caller, median "
-        f"{statistics.median(times):.1f} ms and p99 {p99:.1f} ms of {len(times):,}"
-    )
-    violations += [f"p99 is over {allowed:.0f} ms"] * (p99 > allowed and not options.untimed)
+    for hostility, name in (flooding, "a flood"), (in_turn, "the hostile caller"):
+        server.close()
+        server = start()
+        quiet = statistics.median(plain_runs(server, lambda count: count < 300))
+        at_rest = memory(server, "VmRSS")
+        times = beside(server, hostility, options.rounds)
+        p99, allowed = statistics.quantiles(times, n=100, method="inclusive")[-1], 10 * quiet + 20
+        print(
+            f"a plain run: median {quiet:.1f} ms alone; beside {name}, median "
+            f"{statistics.median(times):.1f} ms and p99 {p99:.1f} ms of {len(times):,}"
+        )
+        violations += [f"p99 is over {allowed:.0f} ms"] * (p99 > allowed and not options.untimed)
 
     peak = peak_during(server, lambda: beside(server, together, 2))
     server.close()

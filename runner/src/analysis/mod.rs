@@ -6,7 +6,6 @@ mod budget;
 mod fact;
 mod flow;
 mod library;
-mod program;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -14,8 +13,7 @@ mod text;
 
 pub use budget::{MAX_SOURCE_BYTES, working_bytes};
 pub use fact::{Argument, Detail, Fact, FactKind, Span, Usage};
-pub use flow::History;
-pub use program::Program;
+pub use flow::{History, Program};
 pub use syntax::node::{Node, NodeKind};
 
 pub use text::bundle::{Helper, attach};

@@ -6,7 +6,7 @@ use codeward::text::visible;
 use codeward::{ApprovalRequest, BoxFuture, CancellationToken, Host, Stream};
 use futures_util::FutureExt;
 
-/// See the module.
+/// Prints output as it comes, and asks for approvals.
 pub struct Terminal {
     pub approve_all: bool,
     /// For when nobody reads the output any more.

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use serde::Serialize;
 
+use super::refusal::Refusal;
 use crate::json::Json;
 use crate::worker::{FromWorker, Worker};
 
@@ -20,19 +21,6 @@ pub struct Import {
     /// Why refusals could not be seen on this host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_traced: Option<String>,
-}
-
-/// A system call that failed because of confinement.
-#[derive(Debug, PartialEq, Serialize)]
-pub struct Refusal {
-    /// Its name.
-    pub call: String,
-    /// The path that it was about, if any.
-    pub path: Option<String>,
-    /// The error that it gave.
-    pub error: String,
-    /// What would let it succeed, if the module needs it.
-    pub remedy: String,
 }
 
 impl Import {

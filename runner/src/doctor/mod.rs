@@ -1,6 +1,7 @@
 //! Finds out what is really in force, by trying it in a real worker.
 
 mod import;
+mod refusal;
 #[cfg(target_os = "linux")]
 mod trace;
 
@@ -9,7 +10,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde::Serialize;
 
-pub use import::{Import, Refusal};
+pub use import::Import;
+pub use refusal::Refusal;
 
 use crate::config::{Config, Isolation};
 use crate::policy::{PolicyInfo, PolicySet};

@@ -11,7 +11,7 @@ use libc::{c_long, pid_t};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::import::Refusal;
+use super::refusal::Refusal;
 
 const MAX_REFUSALS: usize = 100;
 const PRELOAD: &str = "add the module to `preload`, which imports it before confinement begins";

@@ -277,6 +277,7 @@ impl Runner {
             let (server, mut state) = (&inner.server, session.state().await);
             let Held { value: mut outcome, hold } =
                 end_session(server, &session, &mut state, None).await?;
+            outcome.id = session.id.clone();
             let text_chars = session.profile.limits.text_chars;
             let bytes = Some(outcome.bytes()).filter(|bytes| *bytes > 0)?;
             let word = move || {

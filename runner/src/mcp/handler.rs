@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::approval::{Question, is_yes};
-use super::http::Exchange;
+use super::exchange::Exchange;
 use super::identity::Identity;
 use super::listing::{self, EXECUTE_CODE};
 use super::parked::ParkedRuns;

@@ -2,6 +2,7 @@
 
 mod approval;
 mod batch;
+mod exchange;
 mod handler;
 pub mod http;
 mod identity;

@@ -7,7 +7,7 @@ use rmcp::RoleServer;
 use rmcp::model::{ProgressNotification, ProgressNotificationParam};
 use rmcp::service::RequestContext;
 
-use super::http::Exchange;
+use super::exchange::Exchange;
 
 const EVERY_SECONDS: u64 = 2;
 

@@ -4,12 +4,17 @@ use wasmtime::Trap;
 
 use super::budget::Unusable;
 
+/// All the memory that one decision may use.
+pub const MEMORY_BYTES: usize = 256 << 20;
+/// The most that a policy can hand to the host at once.
+pub const ANSWER_BYTES: usize = 4 << 20;
+
 /// Why a policy gave no usable answer. Each reads on from "the policy".
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(super) enum Fault {
     #[error("ran out of time (it loops, or does too much work for one decision)")]
     Time,
-    #[error("ran out of memory (the limit is {} MiB)", super::wasm::MEMORY_BYTES >> 20)]
+    #[error("ran out of memory (the limit is {} MiB)", MEMORY_BYTES >> 20)]
     Memory,
     #[error("trapped: {0}")]
     Trap(String),
@@ -74,7 +79,7 @@ impl From<wasmtime::Error> for Fault {
                 // Wasmtime's type for this is private. Only the wording depends on the match.
                 cause if cause.contains("too much data") => format!(
                     "it floods the runner with more than {} MiB of findings or other data",
-                    super::wasm::ANSWER_BYTES >> 20
+                    ANSWER_BYTES >> 20
                 ),
                 cause => cause,
             }),

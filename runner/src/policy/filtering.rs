@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::fault::Fault;
 use super::loaded::Policy;
 use super::wasm::{Question, Subject};
-use super::{Body, Content, Decision, Judge, Opinion};
+use super::{Body, Content, Context, Decision, Opinion, PolicySet};
+use crate::analysis::Program;
 use crate::json::Json;
 use crate::outcome::Finding;
 
@@ -15,7 +16,9 @@ pub const MAX_CONTENT_BYTES: usize = 64 << 20;
 /// The filters of one run, and what each wants to see of it. Cheap to clone.
 #[derive(Clone)]
 pub struct Screen {
-    judge: Judge,
+    policies: Arc<PolicySet>,
+    program: Arc<Program>,
+    context: Arc<Context>,
     /// One for each filter, in the order asked, with its tools sorted.
     scopes: Arc<[Opinion]>,
 }
@@ -31,25 +34,23 @@ pub struct Treated {
     pub opinions: Vec<Opinion>,
 }
 
-impl Judge {
-    /// Asks each filter what it wants to see. `None` if there is no filter. Blocks.
-    pub fn screen(&self) -> Option<Screen> {
-        self.filters().next()?;
-        let subject = Subject::new(&self.program, &self.context, Question::Scope);
-        let scopes = self.filters().map(|filter| {
+impl Screen {
+    pub(super) fn new(
+        policies: &Arc<PolicySet>,
+        program: &Arc<Program>,
+        context: &Arc<Context>,
+    ) -> Option<Self> {
+        filters(policies).next()?;
+        let subject = Subject::new(program, context, Question::Scope);
+        let scopes = filters(policies).map(|filter| {
             let mut scope = filter.decide(&subject);
             scope.watches.sort_unstable();
             scope
         });
-        Some(Screen { judge: self.clone(), scopes: scopes.collect() })
+        let (policies, program, context) = (policies.clone(), program.clone(), context.clone());
+        Some(Self { scopes: scopes.collect(), policies, program, context })
     }
 
-    fn filters(&self) -> impl Iterator<Item = &Policy> {
-        self.policies.loaded().filter(|policy| policy.info.filters)
-    }
-}
-
-impl Screen {
     /// Each filter's answer about its scope.
     pub fn scopes(&self) -> &[Opinion] {
         &self.scopes
@@ -78,9 +79,9 @@ impl Screen {
 
     /// Shows the text to each filter that wants it, as the one before left it. Blocks.
     pub fn treat(&self, mut content: Content) -> Treated {
-        let Judge { program, context, .. } = &self.judge;
+        let Self { policies, program, context, .. } = self;
         let (mut opinions, mut is_replaced) = (Vec::new(), false);
-        for (filter, scope) in self.judge.filters().zip(&*self.scopes) {
+        for (filter, scope) in filters(policies).zip(&*self.scopes) {
             if !sees(scope, content.tool()) {
                 continue;
             }
@@ -155,4 +156,8 @@ fn ask(filter: &Policy, subject: &Arc<Subject>, seen: &Body) -> (Opinion, Option
             Err(_) => failed(Fault::NotJson, opinion),
         },
     }
+}
+
+fn filters(policies: &PolicySet) -> impl Iterator<Item = &Policy> {
+    policies.loaded().filter(|policy| policy.info.filters)
 }

@@ -68,6 +68,11 @@ impl Judge {
         ruling.unwrap_or_else(|| Ruling::combine(validators)).succeeding(started)
     }
 
+    /// Asks each filter what it wants to see. `None` if there is no filter.
+    pub fn screen(&self) -> Option<Screen> {
+        Screen::new(&self.policies, &self.program, &self.context)
+    }
+
     /// Whether one call may be made. `run` is the ruling under which the run started.
     pub fn call(&self, run: &Ruling, call: &Call, known: Circumstances) -> Ruling {
         let mut ruling = Ruling::default();

@@ -11,55 +11,13 @@ use super::fault::Fault;
 use super::gate::Gate;
 use super::opinion::{account, shortened};
 use super::wasm::{Allowance, Compiled, Declared, Instance, Lane, Setup, Subject, types};
-use super::{Component, FAULT_RULE, OMITTED_RULE, Opinion};
+use super::{Component, FAULT_RULE, OMITTED_RULE, Opinion, PolicyInfo, Rule};
 use crate::config::Mode;
 
 const MAX_INSTRUCTION_BYTES: usize = 16 << 10;
 
 /// Bounds the memory that decisions too large for the pool take at once.
 static ROOMY_DECISIONS: Gate = Gate::new(4);
-
-/// A loaded policy, as configured and as it describes itself.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct PolicyInfo {
-    /// Its name in the configuration.
-    pub name: String,
-    /// The component's digest, in hexadecimal.
-    pub sha256: String,
-    /// The digest of its settings, as they are handed to it.
-    pub settings_sha256: String,
-    /// Whether its decisions count.
-    pub mode: Mode,
-    /// The name that it gives itself.
-    pub package: String,
-    /// The version that it gives itself.
-    pub version: String,
-    /// What it can object to.
-    pub rules: Vec<Rule>,
-    /// The rules in force, for a model.
-    pub instructions: String,
-    /// Its file; `None` if it is built in.
-    pub component: Option<PathBuf>,
-    /// Whether it judges code.
-    pub validates: bool,
-    /// Whether it decides about runs and tool calls.
-    pub approves: bool,
-    /// Whether it sees answers and outcomes.
-    pub filters: bool,
-    /// Whether it reads the origins of arguments.
-    pub needs_origins: bool,
-    /// The tools that its settings name, where `*` stands for any text.
-    pub mentioned_tools: Vec<String>,
-}
-
-/// Something that a policy can object to.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Rule {
-    /// As in findings.
-    pub id: String,
-    /// One line for people.
-    pub summary: String,
-}
 
 pub(super) struct Policy {
     pub info: PolicyInfo,

@@ -4,32 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Opinion, Spending};
+use super::{Decision, Opinion, Spending};
 use crate::outcome::Finding;
-
-/// What may happen to a run or a call, from the most lenient to the strictest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Decision {
-    /// It goes ahead.
-    #[default]
-    Allow,
-    /// A person decides.
-    Ask,
-    /// It is refused.
-    Deny,
-}
-
-impl Decision {
-    /// The name that JSON and cases use.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Ask => "ask",
-            Self::Deny => "deny",
-        }
-    }
-}
 
 /// The approvers' joint answer about a run or a call.
 #[derive(Clone, Debug, Default)]

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::descriptors::Slot;
 use super::files::changes::Changes;
 use super::files::given::{self, GivenFile};
 use super::files::mounts::{Mounts, View};
@@ -16,6 +15,7 @@ use super::pool::{Pool, Worker};
 use super::protocol::{Afterwards, Order, Service};
 use crate::analysis::Program;
 use crate::config::{Isolation, Limits};
+use crate::descriptors::Slot;
 use crate::json::Json;
 use crate::offload;
 

@@ -4,7 +4,6 @@
 //! `files`, `protocol`.
 
 mod confine;
-pub(crate) mod descriptors;
 mod files;
 mod lease;
 mod meter;

@@ -11,7 +11,7 @@ use crate::analysis::library;
 
 /// What has escaped, and which attributes of unknown objects are taken.
 #[derive(Clone, Debug, Default)]
-pub(in crate::analysis) struct Exposure {
+pub(super) struct Exposure {
     escaped: FxHashSet<String>,
     attributes: FxHashSet<String>,
     /// For each attribute not taken yet, where it would lead.

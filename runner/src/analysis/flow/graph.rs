@@ -43,7 +43,7 @@ pub(in crate::analysis) enum Origin {
 }
 
 /// For each helper module, what its globals may hold.
-pub(in crate::analysis) type Exports = FxHashMap<String, FxHashMap<String, Values>>;
+pub(super) type Exports = FxHashMap<String, FxHashMap<String, Values>>;
 
 impl Origin {
     /// Whether it is an unknown object to every rule but those about members of classes.

@@ -17,6 +17,7 @@ mod history;
 mod imports;
 mod names;
 mod patterns;
+mod program;
 mod resolve;
 mod scope;
 mod session;
@@ -24,7 +25,6 @@ mod sink;
 mod statements;
 mod walker;
 
-pub(super) use exposure::Exposure;
-pub(super) use graph::Exports;
 pub(super) use helpers::resolve_with_helpers;
 pub use history::History;
+pub use program::Program;

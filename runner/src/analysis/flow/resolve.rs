@@ -5,11 +5,11 @@ use ruff_python_ast::Stmt;
 use super::facts::Report;
 use super::graph::NodeId;
 use super::imports::MAX_STAR_IMPORTS;
+use super::program::Program;
 use super::walker::Walker;
 use crate::analysis::budget::exceeded;
 use crate::analysis::fact::{Fact, FactKind, span};
 use crate::analysis::library;
-use crate::analysis::program::Program;
 use crate::analysis::text::place::syntax_error;
 use crate::outcome::CodeError;
 

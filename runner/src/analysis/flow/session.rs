@@ -6,13 +6,13 @@ use super::classes::module_of;
 use super::facts::Report;
 use super::graph::{Flow, NodeId, Origin, Value, Values};
 use super::history::{Effect, Global, History};
+use super::program::Program;
 use super::scope::{BINDING_BYTES, MODULE};
 use super::sink::{Borrower, Sink};
 use super::walker::{Operand, Setting, Walker};
 use crate::analysis::budget::{allowance, slot, text_bytes};
 use crate::analysis::fact::{Detail, Fact, Span, Usage};
 use crate::analysis::library;
-use crate::analysis::program::Program;
 use crate::analysis::syntax::parse;
 
 impl History {

@@ -18,10 +18,10 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::exchange::{Address, Exchange, Switchboard};
 use super::reply::Reply;
 use super::site::only;
 use crate::capacity::Hold;
+use crate::mcp::exchange::{Address, Exchange, Switchboard};
 use crate::mcp::handler::Handler;
 use crate::mcp::identity::Identity;
 use crate::mcp::{batch, verbatim};

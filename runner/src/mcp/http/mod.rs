@@ -2,7 +2,6 @@
 
 mod auth;
 mod endpoint;
-mod exchange;
 mod operator;
 mod reply;
 mod routes;
@@ -23,7 +22,6 @@ use tokio::net::{TcpListener, TcpStream};
 
 use self::auth::Gate;
 use self::endpoint::Endpoint;
-pub(super) use self::exchange::Exchange;
 use self::routes::Routes;
 use self::seats::{Seat, Seats};
 use self::socket::Socket;

@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, WasmBacktraceDetails};
 
-/// All the memory that one decision may use.
-pub const MEMORY_BYTES: usize = 256 << 20;
+use crate::policy::fault::MEMORY_BYTES;
+
 pub const TABLE_ELEMENTS: usize = 1 << 20;
 
 const SLOTS: u32 = 64;

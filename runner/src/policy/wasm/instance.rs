@@ -6,15 +6,13 @@ use wasmtime::Store;
 use wasmtime::component::Resource;
 
 use super::bindings::exports::codeward::policy::{approver, filter, setup, validator};
-use super::compiled::Linked;
+use super::linked::Linked;
 use super::state::{Declared, Setup, State};
-use super::{Lane, MEMORY_BYTES, Question, Subject, types};
-use crate::policy::fault::Fault;
+use super::{Lane, Question, Subject, types};
+use crate::policy::fault::{ANSWER_BYTES, Fault, MEMORY_BYTES};
 use crate::policy::{Decision, Spending};
 
-/// The most that a policy can hand to the host at once.
-pub const ANSWER_BYTES: usize = 4 << 20;
-/// Beyond that, a filter can hand back this many times the text that it was shown.
+/// Beyond `ANSWER_BYTES`, a filter can hand back this many times the text that it was shown.
 const GROWTH: usize = 2;
 
 /// How much work and memory one call into a policy may take.

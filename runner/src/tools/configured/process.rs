@@ -82,7 +82,7 @@ impl Program {
         command.envs(told);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         #[cfg(unix)]
-        crate::worker::descriptors::restore_limit(&mut command);
+        crate::descriptors::restore_limit(&mut command);
         #[cfg(target_os = "linux")]
         {
             use rustix::process::{Signal, set_parent_process_death_signal};

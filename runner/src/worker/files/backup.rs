@@ -8,7 +8,7 @@ use cap_std::fs::{OpenOptions, Permissions};
 
 use super::place::{Place, Stamp};
 use super::scratch::{Scratch, ScratchRoot};
-use crate::worker::descriptors::patiently;
+use crate::descriptors::patiently;
 
 /// One call's copies. Dropping them blocks.
 pub struct Backups {

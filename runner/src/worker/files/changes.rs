@@ -11,8 +11,8 @@ use super::place::Place;
 use super::scratch::Scratch;
 use super::tracker::{Change, Tracker};
 use crate::config::Limits;
+use crate::descriptors::patiently;
 use crate::outcome::ReturnedFile;
-use crate::worker::descriptors::patiently;
 
 const MAX_LISTED: usize = 10_000;
 /// For the list as JSON, without the files' content.

@@ -8,7 +8,7 @@ use rustix::io::{Errno, Result};
 
 use super::mounts::Mounts;
 use super::scratch::Scratch;
-use crate::worker::descriptors::patiently;
+use crate::descriptors::patiently;
 use crate::worker::protocol::Service;
 
 const NANOSECONDS: i64 = 1_000_000_000;

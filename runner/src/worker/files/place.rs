@@ -10,7 +10,7 @@ use cap_std::fs::{Dir, File, Metadata, OpenOptions};
 
 use super::mounts::Mount;
 use super::walk::{Found, walk, walk_where};
-use crate::worker::descriptors::patiently;
+use crate::descriptors::patiently;
 
 /// A worker's private working directory, or a read-write mount. Paths are relative to it.
 #[derive(Clone)]

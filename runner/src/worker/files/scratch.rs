@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use cap_std::fs::Dir;
 
 use super::walk::{Found, walk};
-use crate::worker::descriptors::{is_shortage, patiently};
+use crate::descriptors::{is_shortage, patiently};
 
 const PREFIX: &str = "runs-";
 const LOCK: &str = "lock";

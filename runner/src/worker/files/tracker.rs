@@ -11,7 +11,7 @@ use super::journal::Journal;
 use super::mounts::Mounts;
 use super::place::{Inode, Place, Stamp};
 use super::walk::Found;
-use crate::worker::descriptors::patiently;
+use crate::descriptors::patiently;
 
 /// The indices of the private folders. Mounts are numbered from 0.
 const PRIVATE: usize = usize::MAX;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use cap_fs_ext::DirExt;
 use cap_std::fs::{Dir, Metadata};
 
-use crate::worker::descriptors::patiently;
+use crate::descriptors::patiently;
 
 const MAX_DEPTH: usize = 64;
 const MAX_ENTRIES: usize = 200_000;

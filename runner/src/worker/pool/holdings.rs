@@ -18,8 +18,7 @@ pub fn threads(pid: u32) -> u32 {
 pub fn files_being_written(pid: u32) -> HashMap<[u64; 2], OpenFile> {
     use std::os::unix::fs::MetadataExt;
 
-    let open =
-        crate::worker::descriptors::patiently(|| std::fs::read_dir(format!("/proc/{pid}/fd")));
+    let open = crate::descriptors::patiently(|| std::fs::read_dir(format!("/proc/{pid}/fd")));
     // The mode of each link there shows how its file was opened.
     let is_for_writing =
         |link: &std::fs::DirEntry| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0);

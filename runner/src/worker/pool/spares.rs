@@ -11,8 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::handle::Worker;
 use super::launcher::{Launcher, Spare};
 use super::warmth::Rehearsal;
+use crate::descriptors::{PAUSE, is_shortage};
 use crate::telemetry::{Counted, metrics};
-use crate::worker::descriptors::{PAUSE, is_shortage};
 use crate::worker::files::mounts::Mounts;
 
 /// Making a worker takes about this long, so closer runs leave no time for a rehearsal.

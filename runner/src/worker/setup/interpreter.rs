@@ -79,7 +79,7 @@ fn is_wrapper(path: &Path) -> std::io::Result<bool> {
 async fn ask(wrapper: &Path) -> Result<PathBuf> {
     let mut command = tokio::process::Command::new(wrapper);
     #[cfg(unix)]
-    crate::worker::descriptors::restore_limit(&mut command);
+    crate::descriptors::restore_limit(&mut command);
     let output = command
         .args(["-I", "-S", "-X", "utf8", "-c", "import sys; print(sys.executable)"])
         .stdin(Stdio::null())

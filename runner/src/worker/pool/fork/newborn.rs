@@ -13,7 +13,7 @@ use tokio::io::{AsyncWriteExt, Interest};
 use super::forked::Forked;
 use super::rights;
 use super::template::Template;
-use crate::worker::descriptors::is_shortage;
+use crate::descriptors::is_shortage;
 use crate::worker::files::mounts::Mounts;
 use crate::worker::files::scratch::Scratch;
 use crate::worker::files::watch::Watch;

@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::fact::{Fact, FactKind, Span};
-use super::flow::{Exports, Exposure};
-use super::syntax::node::Node;
-use super::syntax::tree;
-use super::text::bundle::Helper;
-use super::text::place::Positions;
+use super::exposure::Exposure;
+use super::graph::Exports;
+use crate::analysis::fact::{Fact, FactKind, Span};
+use crate::analysis::syntax::node::Node;
+use crate::analysis::syntax::tree;
+use crate::analysis::text::bundle::Helper;
+use crate::analysis::text::place::Positions;
 
 /// Code that parsed, and what it does.
 #[derive(Debug, Default)]

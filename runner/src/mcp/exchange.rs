@@ -1,4 +1,4 @@
-//! One POST while it is being answered, and the way back to it.
+//! One HTTP POST while it is being answered, and the way back to it.
 //!
 //! Before revision 2026-07-28, a client sends its cancellations and its answers to elicitations as
 //! further POSTs. The library routes those only within stateful transport sessions, which would
@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::identity::Identity;
 use crate::capacity::Claimant;
-use crate::mcp::identity::Identity;
 use crate::random::sure_id;
 
 /// What a later POST can refer to. Each holds the caller, so no other can.
