@@ -43,7 +43,7 @@ class Accounts:
             record = json.loads(line)
             if record["kind"] == "tool_call":
                 self._written_ahead.add(record["arguments"]["url"].split("/", 3)[3])
-            else:
+            elif record["kind"] != "reload":
                 marker = MARKER.search(record["code"])[0]
                 self._logged[marker].append((record["status"], record["started"]))
 

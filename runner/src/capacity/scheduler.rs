@@ -1,7 +1,8 @@
 //! Hands out places in the queue, and turns to run.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::thread::available_parallelism;
 
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
@@ -152,6 +153,13 @@ impl Place {
                 state.hand_out_turns();
             }
         }
+    }
+
+    /// Whether its caller is one of several, and has more turns than there are cores.
+    pub fn is_crowding(&self) -> bool {
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| available_parallelism().map_or(1, usize::from));
+        self.who.caller().is_some() && self.scheduler.lock().turns.held_by(&self.who) > *CORES
     }
 
     /// Whether no other run has a turn.

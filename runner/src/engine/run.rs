@@ -291,6 +291,9 @@ impl<'a> Run<'a> {
         outcome: &mut Outcome,
     ) -> Option<Lease> {
         self.log.started();
+        if self.place.is_crowding() {
+            worker.give_way();
+        }
         self.witness.enter(Stage::Running);
         let (timeout, afterwards) = (self.time_limit(profile), self.afterwards());
         let (program, ruling) = (&ruled.judge.program, &ruled.ruling);

@@ -1,18 +1,15 @@
 //! One policy: a component with its settings, and instances of it made ahead of demand.
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use serde::Serialize;
 
 use super::fault::Fault;
 use super::gate::Gate;
 use super::opinion::{account, shortened};
 use super::wasm::{Allowance, Compiled, Declared, Instance, Lane, Setup, Subject, types};
 use super::{Component, FAULT_RULE, OMITTED_RULE, Opinion, PolicyInfo, Rule};
-use crate::config::Mode;
 
 const MAX_INSTRUCTION_BYTES: usize = 16 << 10;
 

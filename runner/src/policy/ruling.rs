@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Decision, Opinion, Spending};
 use crate::outcome::Finding;
 

@@ -95,6 +95,16 @@ impl Lease {
         sent.or(Err(NotBegun::Died))
     }
 
+    /// From now on, the worker gets a core only when other runs leave one.
+    pub fn give_way(&self) {
+        #[cfg(unix)]
+        if let Some(pid) =
+            self.process.pid().and_then(|pid| rustix::process::Pid::from_raw(pid as i32))
+        {
+            let _ = rustix::process::setpriority_process(Some(pid), 19);
+        }
+    }
+
     /// Measures what the kernel does not limit, and names a limit that was passed.
     pub fn overuse(&self) -> impl Future<Output = Option<String>> + use<> {
         let meter = self.meter.clone();

@@ -1,6 +1,6 @@
 //! A component whose imports and exports have been matched with the interface.
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use wasmtime::component::{Component, HasSelf, InstancePre, Linker};
 
 use super::bindings::exports::codeward::policy::{approver, filter, setup, validator};
