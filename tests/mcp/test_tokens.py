@@ -7,7 +7,7 @@ import threading
 import pytest
 from mcp_client import answering, tool_call
 from mcp_tools import PER_CALL, WHOAMI, whoami
-from serve_client import wait_until
+from serve_client import VALIDATORS_OFF, wait_until
 
 ANALYST = """
 [profiles.analysts]
@@ -104,6 +104,22 @@ def test_no_caller_takes_every_parked_approval(replica, ledger):
     server.call(pay, **answering(asked[0]))
     server.call(pay, **answering(asked[1]))
     assert "requestState" in server.call(pay)
+
+
+def test_a_callers_runs_beyond_the_cores_give_way_to_others(replica):
+    server = replica('isolation = "process"\n' + VALIDATORS_OFF)
+    sleep = tool_call({"code": "import time\ntime.sleep(60)"})
+    priority = {"code": "import os, time\ntime.sleep(0.2)\nos.getpriority(os.PRIO_PROCESS, 0)"}
+
+    def nice(caller):
+        return server.call(priority, caller)["structuredContent"]["result"]
+
+    usual = nice("alice")
+    crowd = [server.send(sleep) for _ in range(os.cpu_count())]
+    wait_until(lambda: nice("alice") == 19)
+    assert nice("bob") == usual < 19
+    for connection in crowd:
+        connection.close()
 
 
 def test_no_caller_takes_every_connection(replica):

@@ -142,7 +142,8 @@ impl<'a> Supervisor<'a> {
     /// Asks the code to stop, as a notebook does. `None` if it does not.
     async fn interrupt(&mut self) -> Option<End> {
         self.is_stopping = true;
-        for _ in 0..if self.is_exiting { 0 } else { 2 } {
+        let attempts = if self.is_exiting { 0 } else { 2 };
+        for _ in 0..attempts {
             self.worker.process.interrupt().then_some(())?;
             self.deadline = Instant::now() + GRACE / 2;
             match self.watch().await {
@@ -333,7 +334,9 @@ impl<'a> Supervisor<'a> {
     async fn ask(&mut self, ruling: &Ruling) -> bool {
         let (since, question) = (Instant::now(), self.calls.question(ruling));
         self.worker.process.pause(true);
-        self.job.place.as_mut().map(|place| place.give_turn_back());
+        if let Some(place) = &mut self.job.place {
+            place.give_turn_back();
+        }
         self.read_left().await;
         self.pass_on_left().await;
         let answer = async {

@@ -41,8 +41,11 @@ pub fn attach(code: &mut String, path: &str, source: &str) -> Helper {
     Helper { path: path.into(), span }
 }
 
-/// The code itself, and the path and source of each helper.
-pub(in crate::analysis) fn split(code: &str) -> Result<(&str, Vec<(&str, &str)>), CodeError> {
+/// A helper's path and source.
+type Attached<'a> = (&'a str, &'a str);
+
+/// The code itself, and its helpers.
+pub(in crate::analysis) fn split(code: &str) -> Result<(&str, Vec<Attached<'_>>), CodeError> {
     let mut parts = code.split(MARK);
     let own = parts.next().unwrap_or_default();
     let mut helpers = Vec::new();

@@ -143,8 +143,8 @@ pub fn sweep() {
 fn discard(top: &Path) {
     // On Windows a file stays while it is open: in a process that is dying, or in a virus scanner.
     let mut removed = patiently(|| remove_tree(top));
-    for _ in 0..if cfg!(windows) { 40 } else { 0 } {
-        if removed.is_ok() || !top.exists() {
+    for _ in 0..40 {
+        if !cfg!(windows) || removed.is_ok() || !top.exists() {
             break;
         }
         std::thread::sleep(std::time::Duration::from_millis(50));

@@ -22,12 +22,14 @@ const READ_BYTES: usize = 4096;
 /// The frame, its value, and the keys that are compared on the way.
 const DECODING_FACTOR: usize = 6;
 
+type Decoding = Pin<Box<dyn Future<Output = Decoded> + Send + Sync>>;
+
 /// Frames over a socket.
 pub struct Channel {
     socket: Socket,
     incoming: BytesMut,
     /// A large frame that is being decoded on another thread, and its length.
-    decoding: Option<(Pin<Box<dyn Future<Output = Decoded> + Send + Sync>>, usize)>,
+    decoding: Option<(Decoding, usize)>,
     outgoing: ByteQueue,
     payload_limit: usize,
 }
