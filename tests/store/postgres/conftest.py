@@ -38,6 +38,8 @@ class Postgres:
                 f"listen_addresses = '127.0.0.1'\nport = {self.port}\n"
                 f"unix_socket_directories = '{folder}'\nssl = on\n"
                 f"ssl_cert_file = '{self.certificate}'\nssl_key_file = '{folder}/server.key'\n"
+                # No test cuts the power, and syncing after a crash takes minutes on a busy disk.
+                "fsync = off\n"
                 # The store must not depend on the default.
                 "default_transaction_isolation = 'repeatable read'\n"
             )
@@ -80,7 +82,8 @@ def server():
 @pytest.fixture
 def postgres(server):
     server.use_new_database()
-    return server
+    yield server
+    server.sql(f"DROP DATABASE {server.database} WITH (FORCE)", "postgres")
 
 
 @pytest.fixture
