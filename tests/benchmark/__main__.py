@@ -14,7 +14,7 @@ from pathlib import Path
 
 import codeward
 
-from . import chart, costs, growth, races, tables, workbench
+from . import budgets, chart, costs, growth, races, tables, workbench
 from .contenders import Stage
 from .results import Results
 from .timing import Pace, WrongAnswer
@@ -35,6 +35,7 @@ ROWS: dict[str, Callable[[Stage, Pace], Results]] = {
     "isolation": costs.isolation,
     "check": costs.check,
     "rules": costs.rules,
+    "budgets": budgets.budgets,
     "memory": costs.memory,
     "harness": workbench.harness,
     "replay": workbench.replay,
