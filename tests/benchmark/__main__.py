@@ -35,6 +35,7 @@ ROWS: dict[str, Callable[[Stage, Pace], Results]] = {
     "isolation": costs.isolation,
     "check": costs.check,
     "rules": costs.rules,
+    "redaction": costs.redaction,
     "budgets": budgets.budgets,
     "memory": costs.memory,
     "harness": workbench.harness,

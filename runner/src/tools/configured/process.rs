@@ -119,7 +119,9 @@ impl Program {
             }
         }
         let text = String::from_utf8_lossy(&self.secrets.mask_bytes(&tail)).trim().to_owned();
-        if cut { format!("...{text}") } else { text }
+        // A filter would not know the end of a secret that the cut has split.
+        let whole = text.split_once('\n').map_or(&*text, |(_, lines)| lines);
+        if cut { format!("...{whole}") } else { text }
     }
 }
 
