@@ -55,6 +55,9 @@ need_reference_programs() {
   echo "$wanted" >$folder/.python/installed
 }
 
+# For pytest. The tests of one file share their runners, so they stay together.
+ON_EVERY_CORE=(--numprocesses auto --maxprocesses 8 --dist loadfile)
+
 set_up_tests() {
   if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
     echo "The tests need python3 to be 3.11 or later." >&2
