@@ -61,7 +61,6 @@ def _machine() -> str:
 def _write(results: Results) -> None:
     page = DOCS / "performance.md"
     parts = {"machine": _machine(), **tables.tables(results)}
-    del parts["targets"]
     page.write_text(tables.fill(page.read_text("utf-8"), parts), "utf-8")
     charted = [race for race in results.races if race.charted]
     (DOCS / "performance.svg").write_text(chart.draw(charted), "utf-8")
@@ -88,7 +87,7 @@ def main() -> None:
                     results.extend(measure(stage, pace))
             except WrongAnswer as error:
                 sys.exit(f"{name}: {error}")
-    printed = tables.tables(results)
+    printed = tables.tables(results) | {"targets": tables.against_targets(results.targets)}
     print(*filter(None, (printed[part] for part in ("times", "growth", "targets"))), sep="\n")
     if options.write:
         _write(results)

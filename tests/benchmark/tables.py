@@ -29,7 +29,7 @@ def _grouped(rows: list[list[str]]) -> list[list[str]]:
     ]
 
 
-def _targets(targets: list[Target]) -> str:
+def against_targets(targets: list[Target]) -> str:
     rows = []
     for target in targets:
         unit = target.unit if target.unit in ("×", "/s") else f" {target.unit}"
@@ -82,7 +82,6 @@ def _growth(growth: list[Growth]) -> str:
 
 def tables(results: Results) -> dict[str, str]:
     return {
-        "targets": _targets(results.targets),
         "figures": _figures(results.targets),
         "times": _races(results.races),
         "growth": _growth(results.growth),

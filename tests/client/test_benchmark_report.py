@@ -27,7 +27,8 @@ def test_the_median_and_p99():
 
 def test_losses_are_shown():
     made = tables.tables(RESULTS)
-    assert ["missed" in line for line in made["targets"].splitlines()[2:]] == [False, True]
+    targets = tables.against_targets(RESULTS.targets)
+    assert ["missed" in line for line in targets.splitlines()[2:]] == [False, True]
     assert ["faster" in line for line in made["growth"].splitlines()[2:]] == [False, True]
     assert "0.500×" in made["times"]
 

@@ -60,10 +60,13 @@ def test_a_call_can_end_its_session(runner):
             session.run("1")
 
 
-def test_a_time_out_says_that_the_session_is_lost(runner):
+def test_a_time_out_loses_the_session_only_if_the_code_goes_on(runner):
+    deaf = "import time\nwhile True:\n    try: time.sleep(9)\n    except BaseException: pass"
     with runner.session() as session:
         assert not session.run("x = 1").session_lost
-        outcome = session.run("while True: pass", timeout_seconds=0.2)
+        assert session.run("while True: pass", timeout_seconds=0.2).status == "timeout"
+        assert session.run("x").result == 1
+        outcome = session.run(deaf, timeout_seconds=0.5)
         assert (outcome.status, outcome.session_lost) == ("timeout", True)
         with pytest.raises(UnknownSession):
             session.run("x")
