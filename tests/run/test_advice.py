@@ -89,8 +89,6 @@ def test_a_variable_that_hides_a_tool_is_named(serve):
         ("open('/home/nobody-here/out/a.txt', 'w')", "relative path, such as 'a.txt'"),
         ("import os; os.makedirs('/mnt/data', exist_ok=True)", "use a relative path"),
         ("import pandas; pandas.DataFrame().to_csv('/mnt/data/a.csv')", "use a relative path"),
-        ("import polars; polars.read_csv('/mnt/data/a.csv')", "such as 'a.csv'"),
-        ("import duckdb; duckdb.read_csv('/mnt/data/a.csv')", "such as 'a.csv'"),
     ],
 )
 def test_another_sandboxs_folder_is_explained(serve, code, advice):

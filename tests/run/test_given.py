@@ -228,8 +228,8 @@ def test_describe_lists_the_packages_that_are_installed_and_allowed(serve):
         return set(told.partition("Packages: ")[2].partition(". ")[0].split(", "))
 
     usual = listed()
-    assert {"numpy", "pandas", "PIL"} <= usual and not {"pytest", "httpx", "torch"} & usual
+    assert {"numpy", "pandas", "PIL"} <= usual and not {"pip", "httpx", "torch"} & usual
     changed = listed(
-        'policies.imports.settings = { deny = ["pandas"], allow = ["pytest", "absent"] }'
+        'policies.imports.settings = { deny = ["pandas"], allow = ["pip", "absent"] }'
     )
-    assert changed == usual - {"pandas"} | {"pytest"}
+    assert changed == usual - {"pandas"} | {"pip"}
