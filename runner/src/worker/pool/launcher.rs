@@ -86,7 +86,7 @@ impl Launcher {
             "only Linux can confine code; to run it unconfined, set isolation = \"process\""
         );
         let root = ScratchRoot::create()?;
-        let (first, interpreter) = spawn(&settings, &root).await?;
+        let (first, interpreter) = spawn(&settings, &root, &[]).await?;
         settings.protect_libraries(&interpreter)?;
         let way = Way::Spawn { root, first: Mutex::new(Some(first.into())) };
         Ok(Self { settings, interpreter, confinement: Confinement::NONE, way })
@@ -106,7 +106,7 @@ impl Launcher {
                 let first = first.lock().expect("not poisoned").take();
                 Ok(Spare::Ready(match first {
                     Some(worker) => *worker,
-                    None => spawn(&self.settings, root).await?.0,
+                    None => spawn(&self.settings, root, &self.interpreter.libraries).await?.0,
                 }))
             }
         }

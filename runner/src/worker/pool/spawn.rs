@@ -1,6 +1,6 @@
 //! Starts each worker from nothing. This is the way of Windows, macOS, and a Linux without pidfds.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -22,8 +22,21 @@ use crate::worker::protocol::{FromWorker, ToWorker};
 use crate::worker::setup::interpreter::Interpreter;
 use crate::worker::setup::settings::{START_PATIENCE, Settings};
 
-/// Starts one worker, and learns from it which interpreter it is.
-pub async fn spawn(settings: &Settings, root: &Arc<ScratchRoot>) -> Result<(Worker, Interpreter)> {
+/// Starts one worker, and learns from it which interpreter it is. `expected` are the library
+/// folders of earlier ones.
+pub async fn spawn(
+    settings: &Settings,
+    root: &Arc<ScratchRoot>,
+    expected: &[PathBuf],
+) -> Result<(Worker, Interpreter)> {
+    // Noted first, since one that starts while its environment is being recreated lacks some.
+    let (mut before, mut absent) = (Vec::new(), Vec::new());
+    for folder in expected {
+        match Landmark::of(folder) {
+            Ok(landmark) => before.push(landmark),
+            Err(_) => absent.push(folder.clone()),
+        }
+    }
     let scratch = root.scratch()?;
     let mounts = settings.current_mounts().await?;
     let ((stdout, out), (mut stderr, err)) = (Pipe::new()?, Pipe::new()?);
@@ -56,7 +69,8 @@ pub async fn spawn(settings: &Settings, root: &Arc<ScratchRoot>) -> Result<(Work
     stdout.last_words().await;
     let (mut process, channel, interpreter): (_, _, Interpreter) =
         started.with_context(|| format!("{:?} did not start: {said}", settings.python))?;
-    process.libraries = interpreter.landmarks();
+    before.extend(interpreter.landmarks().into_iter().filter(|it| !expected.contains(&it.path)));
+    (process.libraries, process.absent) = (before, absent);
     let folder = Dir::from_std_file(open_folder(&scratch.work())?);
     let worker = Worker::new(channel, [stdout, stderr], Arc::new(process), folder, Some(scratch));
     Ok((Worker { mounts: Some(mounts), ..worker }, interpreter))
@@ -90,6 +104,8 @@ struct Spawned {
     pid: Option<u32>,
     group: Arc<ProcessGroup>,
     libraries: Vec<Landmark>,
+    /// Library folders that did not exist when it started.
+    absent: Vec<PathBuf>,
     doomed: CancellationToken,
     exit: watch::Receiver<Option<Exit>>,
 }
@@ -114,7 +130,7 @@ impl Spawned {
             report.send_replace(signal.map(Exit::Signal).or(status.code().map(Exit::Code)));
             report.closed().await;
         });
-        Self { pid, group, libraries: Vec::new(), doomed, exit }
+        Self { pid, group, libraries: Vec::new(), absent: Vec::new(), doomed, exit }
     }
 }
 
@@ -132,7 +148,11 @@ impl Process for Spawned {
     }
 
     fn replaced_library(&self) -> Option<&Path> {
-        self.libraries.iter().find(|library| !library.is_current()).map(|library| &*library.path)
+        let replaced = self.libraries.iter().find(|library| !library.is_current());
+        replaced
+            .map(|library| &library.path)
+            .or_else(|| self.absent.iter().find(|it| it.exists()))
+            .map(PathBuf::as_path)
     }
 
     fn has_ended(&self) -> bool {
