@@ -2,7 +2,7 @@
 //! next from being read.
 #![no_main]
 
-use codeward_fuzz::message::{Incoming, Lines};
+use codeward_fuzz::message::{Incoming, Line, Lines};
 
 const LIMIT: usize = 600;
 const GOOD: &[u8] = br#"{"jsonrpc":"2.0","id":1,"method":"last"}"#;
@@ -29,11 +29,11 @@ fn read(stream: &[u8], chunk: usize) -> Vec<Incoming> {
     let (mut lines, mut messages) = (Lines::new(LIMIT), Vec::new());
     for part in stream.chunks(chunk) {
         lines.buffer().extend_from_slice(part);
-        messages.extend(std::iter::from_fn(|| lines.next().map(message::Line::parse)));
+        messages.extend(std::iter::from_fn(|| lines.next().map(Line::parse)));
         assert!(lines.buffer().len() <= LIMIT, "it holds more than one line's worth");
     }
     lines.finish();
-    messages.extend(std::iter::from_fn(|| lines.next()));
+    messages.extend(std::iter::from_fn(|| lines.next().map(Line::parse)));
     messages
 }
 
