@@ -127,10 +127,19 @@ def mcp(stage: Stage, job: Job) -> Sample:
         arguments = {"code": job.program.text(), **more}
         rpc.start("tools/call", {"name": "execute_code", "arguments": arguments})
 
+    def whole(answer: dict[str, Any]) -> Any:
+        """A large result is behind a link."""
+        if "result" not in answer["structuredContent"].get("cut", ()):
+            return answer["structuredContent"]
+        [link] = (it for it in answer["content"] if it.get("name") == "outcome.json")
+        return json.loads(
+            rpc.request("resources/read", {"uri": link["uri"]})["contents"][0]["text"]
+        )
+
     def at_once() -> list[Any]:
         for _ in range(job.runs):
             start()
-        return [_result(rpc.finish()["structuredContent"]) for _ in range(job.runs)]
+        return [_result(whole(answer)) for answer in [rpc.finish() for _ in range(job.runs)]]
 
     def in_session() -> list[Any]:
         session, results = "new", []

@@ -229,7 +229,5 @@ def test_describe_lists_the_packages_that_are_installed_and_allowed(serve):
 
     usual = listed()
     assert {"numpy", "pandas", "PIL"} <= usual and not {"pip", "httpx", "torch"} & usual
-    changed = listed(
-        'policies.imports.settings = { deny = ["pandas"], allow = ["pip", "absent"] }'
-    )
+    changed = listed('policies.imports.settings = { deny = ["pandas"], allow = ["pip", "absent"] }')
     assert changed == usual - {"pandas"} | {"pip"}
