@@ -19,6 +19,8 @@ from .server import Server
 
 # Allocators keep some of what they have freed.
 MEMORY_SLACK_MB = 12
+# Equal readings that mean rest. They outlast the ten seconds for which an idle thread is kept.
+STILL = 36
 
 
 async def load(server, ledger, accounts, runs, options):
@@ -44,7 +46,7 @@ async def at_rest(server, ledger, accounts):
         ledger.hang_up()
         accounts.read(server.rotate_log())
         readings.append(server.holdings())
-        if not accounts.unrecorded() and readings[-10:].count(readings[-1]) == 10:
+        if not accounts.unrecorded() and readings[-STILL:].count(readings[-1]) == STILL:
             break
     return readings[-1]
 
@@ -53,7 +55,9 @@ async def soak(folder, options):
     accounts = Accounts()
     async with Ledger() as ledger, Server(folder, ledger.url, options.isolation) as server:
         # Pools, caches and threads reach their working size first.
-        await load(server, ledger, accounts, options.runs // 10, options)
+        await load(
+            server, ledger, accounts, max(options.runs // 10, min(options.runs, 3000)), options
+        )
         before = await at_rest(server, ledger, accounts)
         warm_up, began = accounts.runs, time.monotonic()
         await load(server, ledger, accounts, options.runs, options)
