@@ -8,11 +8,13 @@
 
 from typing import TYPE_CHECKING
 
+from ._approvals import Answer, Approval, ApprovalRequest, Question, Rule
 from ._cancellation import Cancellation
 from ._errors import (
     Busy,
     CodewardError,
     InvalidRequest,
+    NotPaused,
     RunnerDied,
     StartError,
     ToolError,
@@ -21,13 +23,12 @@ from ._errors import (
 )
 from ._options import Limits, Mount, Options
 from ._outcome import (
-    ApprovalRequest,
     CodeError,
     Description,
     File,
     Finding,
     Outcome,
-    Rule,
+    Saved,
     ToolCall,
     Verdict,
 )
@@ -49,6 +50,8 @@ else:
 
 
 __all__ = [
+    "Answer",
+    "Approval",
     "ApprovalRequest",
     "AsyncRunner",
     "AsyncSession",
@@ -62,11 +65,14 @@ __all__ = [
     "InvalidRequest",
     "Limits",
     "Mount",
+    "NotPaused",
     "Options",
     "Outcome",
+    "Question",
     "Rule",
     "Runner",
     "RunnerDied",
+    "Saved",
     "Session",
     "StartError",
     "Tool",

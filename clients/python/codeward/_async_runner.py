@@ -10,17 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 from ._async_connection import AsyncConnection
 from ._client import (
+    CANCELLED_BEFORE_RESUMING,
     CANCELLED_BEFORE_START,
+    Answers,
     Client,
+    ResumeOptions,
     RunOptions,
     ending_of,
+    for_resuming,
     naming,
     opening,
     report_unseen,
 )
 from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession, UnknownToolset
 from ._given import Given
-from ._outcome import Description, Outcome, Verdict, record
+from ._outcome import Description, Outcome, Saved, Verdict, record
 from ._tools import Toolbox, Tools
 
 if TYPE_CHECKING:
@@ -54,6 +58,16 @@ class AsyncRunner(Client):
         """Run `code` in a fresh worker. A failure or a denial is an outcome, not an exception."""
         return await self._run(code, options, None)
 
+    async def resume(
+        self, paused: str, answers: Answers, **options: Unpack[ResumeOptions]
+    ) -> Outcome:
+        """Answer a paused run's questions, and go on with it. Bring its tools again."""
+        members, host = self._resumption(paused, answers, options)
+        cancel = options.get("cancel")
+        if cancel and cancel.cancelled:
+            return Outcome(dict(CANCELLED_BEFORE_RESUMING))
+        return Outcome(await self._request("resume", members, host.toolbox, host, cancel))
+
     async def check(
         self,
         code: str,
@@ -75,9 +89,15 @@ class AsyncRunner(Client):
         """The full stubs of the tools that best match a few words, or names."""
         return str((await self._request("find_tools", *self._search(query, tools, given)))["text"])
 
-    def session(self, **options: Unpack[RunOptions]) -> AsyncSession:
+    def session(
+        self,
+        *,
+        id: str | None = None,
+        snapshot: Saved | str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> AsyncSession:
         """A session, opened by `async with` or `await`. Keywords are as for `Runner.session`."""
-        return AsyncSession(self, options)
+        return AsyncSession(self, id, *opening(id, snapshot, options))
 
     async def close(self) -> None:
         """Cancel any runs and end the process."""
@@ -139,15 +159,19 @@ async def _greet(connection: AsyncConnection) -> None:
 class AsyncSession:
     """One worker, kept across calls. Made by `AsyncRunner.session`."""
 
-    def __init__(self, runner: AsyncRunner, options: RunOptions) -> None:
-        self.id: str | None = None
+    def __init__(
+        self, runner: AsyncRunner, identifier: str | None, members: str, defaults: RunOptions
+    ) -> None:
+        self.id = identifier
         self._runner = runner
-        self._opening, self._defaults = opening(options)
+        self._opening = members
+        self._defaults = defaults
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
+        await self._runner._connect()
         if self.id is None:
             self.id = (await self._runner._request("session.open", self._opening))["session"]
             self._opening = ""
@@ -158,9 +182,17 @@ class AsyncSession:
 
     async def run(self, code: str, **options: Unpack[RunOptions]) -> Outcome:
         """Run `code` with the variables and files that earlier calls left."""
-        if self.id is None:
-            raise UnknownSession("the session is not open: use `async with runner.session()`")
-        return await self._runner._run(code, self._defaults | options, self.id)
+        return await self._runner._run(code, self._defaults | options, self._opened())
+
+    async def resume(
+        self, paused: str, answers: Answers, **options: Unpack[ResumeOptions]
+    ) -> Outcome:
+        """`AsyncRunner.resume`, with this session's tools and callbacks."""
+        return await self._runner.resume(paused, answers, **for_resuming(self._defaults, options))
+
+    async def save(self) -> Saved:
+        """Store the variables and files as they are now. The session goes on."""
+        return record(Saved, await self._runner._request("session.save", naming(self._opened())))
 
     async def close(self) -> Outcome | None:
         """Let the interpreter exit, as after a script, unless the session has ended already.
@@ -172,3 +204,8 @@ class AsyncSession:
                 connection = await self._runner._connect()
                 return ending_of(await connection.request("session.close", naming(self.id)))
         return None
+
+    def _opened(self) -> str:
+        if self.id is None:
+            raise UnknownSession("the session is not open: use `async with runner.session()`")
+        return self.id

@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from json.encoder import encode_basestring_ascii as quoted
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
+from ._approvals import Answer, Approve, answer_fields
 from ._cancellation import Cancellation
 from ._errors import InvalidRequest
 from ._given import KEYS, Given, with_given
-from ._host import Approve, Host, OnOutput
+from ._host import Host, OnOutput
 from ._options import Options, StrPath, launch
-from ._outcome import Outcome
+from ._outcome import Outcome, Saved
 from ._process import log
 from ._tools import Toolbox, Tools
 from ._values import encode
@@ -36,31 +37,43 @@ CANCELLED_BEFORE_START = {
     "files": [],
     "tool_calls": [],
 }
+CANCELLED_BEFORE_RESUMING = CANCELLED_BEFORE_START | {
+    "text": "The request was cancelled before it was sent, so the run is still paused."
+}
 
 
-class RunOptions(Given, total=False):
-    """Keyword arguments of a run."""
+class ResumeOptions(TypedDict, total=False):
+    """Keyword arguments of a run that do not outlast a pause, and so are those of `resume` too."""
 
     tools: Tools | None
     """Functions that the code may call, as a list or by name."""
-    approve: Approve | None
-    """Asked when approval is needed. Without it, or unless it returns True, the answer is no."""
     on_output: OnOutput | None
     """Given the stream's name and the text, as the code prints."""
-    timeout_seconds: float | None
-    """A shorter time limit than the configured one."""
-    labels: Mapping[str, str] | None
-    """Shown to the policies, and recorded in the audit log."""
     traceparent: str | None
     """A W3C Trace Context header, which puts the run in the caller's trace."""
     cancel: Cancellation | None
     """Stops the run from elsewhere."""
+
+
+class RunOptions(Given, ResumeOptions, total=False):
+    """Keyword arguments of a run."""
+
+    approve: Approve | None
+    """Asked when approval is needed. Without it, or unless it says yes, the answer is no."""
+    pause: bool
+    """A question ends the request with status `paused`, in place of a call of `approve`."""
+    timeout_seconds: float | None
+    """A shorter time limit than the configured one."""
+    labels: Mapping[str, str] | None
+    """Shown to the policies, and recorded in the audit log."""
     output_folder: StrPath | None
     """Saves new and changed files there, whatever their size, in place of returning their data."""
     end_session: bool
     """In a session: the interpreter exits after this call, and the session closes."""
 
 
+Answers = Iterable[Answer | Mapping[str, Any]]
+_RESUME_OPTIONS = frozenset(ResumeOptions.__annotations__)
 _RUN_OPTIONS = frozenset(RunOptions.__annotations__)
 
 
@@ -90,24 +103,42 @@ class Client:
         toolbox = self._last_toolbox = self._last_toolbox.holding(tools)
         return toolbox
 
-    def _execution(self, code: str, options: RunOptions, session: str | None) -> tuple[str, Host]:
-        """The parameters of `execute`, and who answers for the run."""
-        _expect(_RUN_OPTIONS, options, "run")
+    def _hosting(self, options: Mapping[str, Any]) -> tuple[str, Host]:
+        """Who answers for a run, and the parameters that tell the runner so."""
         host = Host(
             self._toolbox_of(options.get("tools")),
             options.get("approve", self._approve),
             options.get("on_output", self._on_output),
             self._detailed_errors,
         )
-        members = _program(code, host.toolbox, options.get("labels"))
-        if session is not None:
-            members += f",{naming(session)}"
-        if host.on_output:
-            members += ',"stream":true'
-        if (seconds := options.get("timeout_seconds")) is not None:
-            members += f',"timeout_seconds":{encode(seconds)}'
+        members = ',"stream":true' if host.on_output else ""
         if (parent := options.get("traceparent")) is not None:
             members += f',"traceparent":{encode(parent)}'
+        return members, host
+
+    def _resumption(
+        self, paused: str, answers: Answers, options: ResumeOptions
+    ) -> tuple[str, Host]:
+        """The parameters of `resume`, and who answers for the run."""
+        _expect(_RESUME_OPTIONS, options, "resume")
+        if isinstance(answers, Answer | Mapping):
+            raise TypeError("answers must be a list, even of one answer")
+        hosting, host = self._hosting(options)
+        listed = encode([answer_fields(answer) for answer in answers])
+        members = f'"paused":{_text(paused, "paused")},"answers":{listed}'
+        return members + _declaring(host.toolbox) + hosting, host
+
+    def _execution(self, code: str, options: RunOptions, session: str | None) -> tuple[str, Host]:
+        """The parameters of `execute`, and who answers for the run."""
+        _expect(_RUN_OPTIONS, options, "run")
+        hosting, host = self._hosting(options)
+        members = _program(code, host.toolbox, options.get("labels")) + hosting
+        if session is not None:
+            members += f",{naming(session)}"
+        if options.get("pause"):
+            members += ',"pause":true'
+        if (seconds := options.get("timeout_seconds")) is not None:
+            members += f',"timeout_seconds":{encode(seconds)}'
         if (folder := options.get("output_folder")) is not None:
             members += f',"output_folder":{encode(os.path.abspath(folder))}'
         if options.get("end_session"):
@@ -132,11 +163,31 @@ class Client:
         return with_given(f'"query":{encode(query)}{_declaring(toolbox)}', given), toolbox
 
 
-def opening(options: RunOptions) -> tuple[str, RunOptions]:
+def opening(
+    identifier: str | None, snapshot: Saved | str | None, options: RunOptions
+) -> tuple[str, RunOptions]:
     """The parameters of `session.open`, and the options that are left for each call."""
     _expect(_RUN_OPTIONS, options, "session")
     defaults = {key: value for key, value in options.items() if key not in KEYS}
-    return with_given("", options), cast(RunOptions, defaults)
+    if isinstance(snapshot, Saved):
+        snapshot = snapshot.snapshot
+    members = "" if snapshot is None else f'"snapshot":{_text(snapshot, "snapshot")}'
+    members = with_given(members, options)
+    if identifier is not None and members:
+        raise TypeError("a session that is open already takes no snapshot, and nothing is given")
+    return members, cast(RunOptions, defaults)
+
+
+def for_resuming(defaults: RunOptions, options: ResumeOptions) -> ResumeOptions:
+    """`options`, laid over those of a session's defaults that `resume` takes."""
+    kept = {key: value for key, value in defaults.items() if key in _RESUME_OPTIONS}
+    return cast(ResumeOptions, kept) | options
+
+
+def _text(value: object, name: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidRequest(f"{name} must be a str, not {type(value).__name__}")
+    return quoted(value)
 
 
 def _expect(known: frozenset[str], options: Mapping[str, object], method: str) -> None:
@@ -158,7 +209,7 @@ def _toolset(declarations: str) -> str:
 
 def naming(session: str) -> str:
     """The parameter that names a session."""
-    return f'"session":{quoted(session)}'
+    return f'"session":{_text(session, "a session id")}'
 
 
 def ending_of(closed: Mapping[str, Any]) -> Outcome | None:
@@ -173,7 +224,5 @@ def report_unseen(ending: Outcome | None) -> None:
 
 
 def _program(code: str, toolbox: Toolbox, labels: Mapping[str, str] | None) -> str:
-    if not isinstance(code, str):
-        raise InvalidRequest(f"code must be a str, not {type(code).__name__}")
-    members = f'"code":{quoted(code)}{_declaring(toolbox)}'
+    members = f'"code":{_text(code, "code")}{_declaring(toolbox)}'
     return f'{members},"labels":{encode(dict(labels))}' if labels else members

@@ -21,6 +21,10 @@ class UnknownSession(CodewardError):
     """The session was closed, expired, or was lost with its worker or its runner."""
 
 
+class NotPaused(CodewardError):
+    """No run waits under that id: it is unknown, has expired or ended, or is being resumed."""
+
+
 class Busy(CodewardError):
     """Too many runs are queued, or too many sessions are open."""
 

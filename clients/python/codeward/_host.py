@@ -8,9 +8,10 @@ from collections.abc import Awaitable, Callable
 from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Any, Literal
 
+from ._approvals import ApprovalRequest, Approve, decision_fields
 from ._dispatcher import Ask
 from ._errors import ToolError
-from ._outcome import ApprovalRequest, approval_request
+from ._outcome import asked
 from ._process import log
 from ._tools import Toolbox
 from ._values import why_not_json
@@ -18,7 +19,6 @@ from ._values import why_not_json
 if TYPE_CHECKING:
     import asyncio
 
-Approve = Callable[[ApprovalRequest], bool | Awaitable[bool]]
 OnOutput = Callable[[Literal["stdout", "stderr"], str], object]
 
 _PLAIN = frozenset([dict, list, str, int, float, bool, type(None)])
@@ -85,13 +85,15 @@ class Host:
         if ask.method == "tool.check":
             return self.toolbox.by_name[ask.params["name"]]._check(ask.params["arguments"])
         if ask.method == "approval.request":
-            return self.approve is not None and self.approve(approval_request(ask.params))
+            return self.approve is not None and self.approve(asked(ApprovalRequest, ask.params))
         raise ToolError(f"this client does not know the method {ask.method}")
 
     def _answered(self, ask: Ask, value: Any) -> bytes:
         if ask.method == "approval.request":
-            # Only True is a yes: the text "no", as `input` returns it, is truthy.
-            return ask.answer({"approved": value is True})
+            try:
+                return ask.answer(decision_fields(value))
+            except Exception as error:
+                return self._failed(ask, error)
         if ask.method == "tool.check":
             return ask.answer(None)
         try:

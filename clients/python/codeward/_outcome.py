@@ -7,10 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from ._approvals import Question, Rule
+
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-Status = Literal["ok", "error", "denied", "not_approved", "timeout", "limit_exceeded", "cancelled"]
+Status = Literal[
+    "ok", "error", "denied", "not_approved", "timeout", "limit_exceeded", "cancelled", "paused"
+]
 _Record = TypeVar("_Record", bound="DataclassInstance")
 
 
@@ -69,36 +73,19 @@ class ToolCall:
     status: Status
 
 
-@dataclass(frozen=True)
-class Rule:
-    """One rule of one policy."""
-
-    policy: str
-    rule: str
+def asked(kind: type[_Record], question: Mapping[str, Any]) -> _Record:
+    """An `ApprovalRequest` or a `Question`, from JSON."""
+    rules = tuple(record(Rule, rule) for rule in question.get("rules", ()))
+    return record(kind, {**question, "rules": rules})
 
 
 @dataclass(frozen=True)
-class ApprovalRequest:
-    """A question for a person: about the whole run, or, if `tool` is set, about one call."""
+class Saved:
+    """A saved session. Pass it, or its `snapshot`, to `Runner.session`."""
 
-    reason: str
-    code: str
-    tool: str | None = None
-    arguments: dict[str, Any] | None = None
-    rules: tuple[Rule, ...] = ()
-    """The rules that ask; none if only a tool's `requires_approval` does."""
-
-    def __str__(self) -> str:
-        """The question, with control characters escaped so that code cannot hide in a terminal."""
-        subject = self.code if self.tool is None else f"{self.tool}({self.arguments!r})"
-        text = f"{subject}\n{self.reason}".expandtabs()
-        return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-
-
-def approval_request(params: Mapping[str, Any]) -> ApprovalRequest:
-    """The question in the parameters of `approval.request`."""
-    rules = tuple(record(Rule, rule) for rule in params.get("rules", ()))
-    return record(ApprovalRequest, {**params, "rules": rules})
+    snapshot: str
+    left_out: list[str]
+    """The variables that could not be kept."""
 
 
 @dataclass(frozen=True)
@@ -217,3 +204,13 @@ class Outcome(Verdict):
     def session_lost(self) -> bool:
         """Whether this call ended its session, and with it the variables and files."""
         return bool(self._reply.get("session_lost"))
+
+    @property
+    def paused(self) -> str | None:
+        """If the status is `paused`, the id to give `resume`."""
+        return self._reply.get("paused")
+
+    @property
+    def pending(self) -> list[Question]:
+        """The questions that a paused run waits for."""
+        return [asked(Question, question) for question in self._reply.get("pending", ())]

@@ -19,6 +19,7 @@ _ERRORS: dict[int, type[_errors.CodewardError]] = {
     -32002: _errors.Busy,
     -32003: _errors.Unavailable,
     -32004: _errors.UnknownToolset,
+    -32005: _errors.NotPaused,
 }
 _TOOL_FAILED = -32000
 # Python's own default. Converting an integer takes time that grows with the square of its digits.

@@ -10,10 +10,14 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ._client import (
+    CANCELLED_BEFORE_RESUMING,
     CANCELLED_BEFORE_START,
+    Answers,
     Client,
+    ResumeOptions,
     RunOptions,
     ending_of,
+    for_resuming,
     naming,
     opening,
     report_unseen,
@@ -21,7 +25,7 @@ from ._client import (
 from ._connection import Connection
 from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession, UnknownToolset
 from ._given import Given
-from ._outcome import Description, Outcome, Verdict, record
+from ._outcome import Description, Outcome, Saved, Verdict, record
 from ._tools import Toolbox, Tools
 
 if TYPE_CHECKING:
@@ -56,6 +60,10 @@ class Runner(Client):
         """Run `code` in a fresh worker. A failure or a denial is an outcome, not an exception."""
         return self._run(code, options, None)
 
+    def resume(self, paused: str, answers: Answers, **options: Unpack[ResumeOptions]) -> Outcome:
+        """Answer a paused run's questions, and go on with it. Bring its tools again."""
+        return self._resume(paused, answers, options)
+
     def check(
         self,
         code: str,
@@ -75,13 +83,22 @@ class Runner(Client):
         """The full stubs of the tools that best match a few words, or names."""
         return str((self._request("find_tools", *self._search(query, tools, given)))["text"])
 
-    def session(self, **options: Unpack[RunOptions]) -> Session:
+    def session(
+        self,
+        *,
+        id: str | None = None,
+        snapshot: Saved | str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Session:
         """Open a session, whose calls share variables and files.
 
-        It starts with `profile`, `files`, `inputs` and `mounts`. Other keywords apply to each call.
+        It starts with `snapshot`, `profile`, `files`, `inputs` and `mounts`, unless `id` names one
+        that is open already. Other keywords apply to each call.
         """
-        members, defaults = opening(options)
-        return Session(self, self._request("session.open", members)["session"], defaults)
+        members, defaults = opening(id, snapshot, options)
+        self._connect()
+        opened = self._request("session.open", members)["session"] if id is None else id
+        return Session(self, opened, defaults)
 
     def close(self) -> None:
         """Cancel any runs and end the process."""
@@ -109,6 +126,20 @@ class Runner(Client):
         # Only a guess, which chooses the thread that reads first.
         expect_asks = bool(host.toolbox.by_name) and "await" in code
         return Outcome(self._request("execute", members, host.toolbox, host, cancel, expect_asks))
+
+    def _resume(
+        self,
+        paused: str,
+        answers: Answers,
+        options: ResumeOptions,
+        loop: AbstractEventLoop | None = None,
+    ) -> Outcome:
+        members, host = self._resumption(paused, answers, options)
+        host.loop = loop
+        cancel = options.get("cancel")
+        if cancel and cancel.cancelled:
+            return Outcome(dict(CANCELLED_BEFORE_RESUMING))
+        return Outcome(self._request("resume", members, host.toolbox, host, cancel, True))
 
     def _request(self, method: str, members: str, tools: Toolbox | None = None, *rest: Any) -> Any:
         try:
@@ -163,6 +194,14 @@ class Session:
     def run(self, code: str, **options: Unpack[RunOptions]) -> Outcome:
         """Run `code` with the variables and files that earlier calls left."""
         return self._runner._run(code, self._defaults | options, self.id)
+
+    def resume(self, paused: str, answers: Answers, **options: Unpack[ResumeOptions]) -> Outcome:
+        """`Runner.resume`, with this session's tools and callbacks."""
+        return self._runner._resume(paused, answers, for_resuming(self._defaults, options))
+
+    def save(self) -> Saved:
+        """Store the variables and files as they are now. The session goes on."""
+        return record(Saved, self._runner._request("session.save", naming(self.id)))
 
     def close(self) -> Outcome | None:
         """Let the interpreter exit, as after a script, unless the session has ended already.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from agent_framework import FunctionTool, normalize_tools
 
-from .._host import Approve
+from .._approvals import Approve
 from .._options import Mount, Options
 from .._runner import Runner
 from ._calls import declare

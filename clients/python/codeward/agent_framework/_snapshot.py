@@ -10,10 +10,10 @@ from typing import NamedTuple
 from agent_framework import Content, FunctionInvocationContext, FunctionTool
 
 from .. import _threads
+from .._approvals import ApprovalRequest, Approve, Rule
 from .._cancellation import Cancellation
 from .._client import RunOptions
-from .._host import Approve
-from .._outcome import ApprovalRequest, Description, Outcome, Rule
+from .._outcome import Description, Outcome
 from .._process import log
 from .._runner import Runner
 from ._calls import declare
