@@ -84,11 +84,11 @@ def test_a_newer_format_is_refused_by_name_and_left_alone(shop, tmp_path):
     assert first.refund(600) is True
     first.client.close()
     with database(tmp_path / "state/codeward/store.db") as stored:
-        assert stored.execute("UPDATE codeward_format SET format = 2 WHERE format = 1").rowcount
+        assert stored.execute("UPDATE codeward_format SET format = 3 WHERE format = 2").rowcount
         second = shop()
         assert NO_STORE in second.refund(1)
-        wait_until(lambda: "the store has format 2" in second.client.log())
-        stored.execute("UPDATE codeward_format SET format = 1")
+        wait_until(lambda: "the store has format 3" in second.client.log())
+        stored.execute("UPDATE codeward_format SET format = 2")
     wait_until(lambda: second.refund(0) is True)
     assert second.has_left(400)
 

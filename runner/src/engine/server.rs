@@ -24,6 +24,7 @@ pub struct Server {
     pub budget: Budget,
     pub sessions: Sessions,
     pub audit: AuditLog,
+    pub store: Arc<Store>,
     /// The totals that policies keep across runs.
     pub budgets: Budgets,
     pub roster: Roster,
@@ -38,12 +39,14 @@ pub struct Server {
 impl Server {
     pub fn new(config: Arc<Config>, profiles: Generation, expects_more: bool) -> Result<Self> {
         let (limits, work) = (&config.limits, TaskTracker::new());
+        let store = Arc::new(Store::new(&config)?);
         Ok(Self {
             scheduler: Scheduler::new(limits.concurrent_runs, limits.queued_runs),
             budget: Budget::new(limits.runner_memory_bytes),
             sessions: Sessions::new(limits),
             audit: AuditLog::open(&config)?,
-            budgets: Budgets::new(Store::new(&config)?.into(), work.clone()),
+            budgets: Budgets::new(store.clone(), work.clone()),
+            store,
             roster: Roster::default(),
             tracer: Tracer::start(&config)?,
             work,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 /// How long one step may wait: for a connection, a lock or an answer.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -11,12 +11,46 @@ pub const PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     Integer(i64),
+    /// PostgreSQL refuses a NUL, so a user's text goes as bytes.
     Text(&'a str),
+    Bytes(&'a [u8]),
 }
 
-/// Words that only one of the databases knows. Each is empty for the other.
+/// A column of a row that was read: a `BIGINT`, `TEXT` or [bytes](Dialect::bytes).
+pub enum Cell {
+    Null,
+    Integer(i64),
+    Bytes(Vec<u8>),
+}
+
+/// Gives its columns from left to right.
+pub struct Row(pub std::vec::IntoIter<Cell>);
+
+impl Row {
+    pub fn integer(&mut self) -> Result<i64> {
+        let Some(Cell::Integer(number)) = self.0.next() else { bail!("a column is no number") };
+        Ok(number)
+    }
+
+    /// Empty for `NULL`.
+    pub fn bytes(&mut self) -> Result<Vec<u8>> {
+        match self.0.next() {
+            Some(Cell::Bytes(bytes)) => Ok(bytes),
+            Some(Cell::Null) => Ok(Vec::new()),
+            _ => bail!("a column holds neither text nor bytes"),
+        }
+    }
+
+    pub fn text(&mut self) -> Result<String> {
+        Ok(String::from_utf8(self.bytes()?)?)
+    }
+}
+
+/// Words that only one of the databases knows.
 #[derive(Clone, Copy)]
 pub struct Dialect {
+    /// The type of a column of bytes.
+    pub bytes: &'static str,
     /// After `CREATE TABLE (…)`: keeps rows in the order of their key.
     pub in_key_order: &'static str,
     /// After a `SELECT`: takes only rows that no other transaction is changing.
@@ -40,7 +74,11 @@ pub trait Connection: Send {
 
     fn has_table(&mut self, name: &str) -> Result<bool>;
 
-    /// Runs one statement, whose parameters are `$1`, `$2` and so on. Returns the first column of
-    /// its first row, which must be a `BIGINT`.
-    fn query(&mut self, sql: &str, values: &[Value]) -> Result<Option<i64>>;
+    /// Runs one statement, whose parameters are `$1`, `$2` and so on.
+    fn rows(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Row>>;
+
+    /// As [`Self::rows`], for the first column of the first row, which must be a `BIGINT`.
+    fn query(&mut self, sql: &str, values: &[Value]) -> Result<Option<i64>> {
+        self.rows(sql, values)?.first_mut().map(Row::integer).transpose()
+    }
 }

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 
 use super::connection::Value::{Integer, Text};
 use super::connection::{Connection, Deadlock};
-use super::pool::{Store, Transaction};
+use super::pool::{Failed, Store, Transaction};
 use crate::digest::sha256;
 use crate::json::Json;
 use crate::policy::{Account, Amount, Ruling, Totals};
@@ -22,8 +22,6 @@ const SWEEP_EVERY: i64 = 64;
 const SWEPT_FOR_EACH: i64 = 4;
 /// Decisions that read the same accounts in opposite orders can deadlock.
 const TRIES: usize = 3;
-/// The code reads this, so it names no host, user or path.
-const FAILED: &str = "the store cannot be used now, and the runner's log says why";
 
 pub struct Ledger {
     store: Arc<Store>,
@@ -198,17 +196,17 @@ impl Reader {
 impl Totals for Reader {
     fn total(&self, account: &Account) -> Result<u64, String> {
         let mut draft = self.draft();
-        let read = draft.as_mut().map_err(|_| FAILED)?.read(account);
+        let read = draft.as_mut().map_err(|_| Failed.to_string())?.read(account);
         let total = read.and_then(|it| u64::try_from(it.total).context("a total is negative"));
         total.map_err(|failure| {
             *draft = Err(failure);
-            FAILED.into()
+            Failed.to_string()
         })
     }
 }
 
 impl Totals for Unreadable {
     fn total(&self, _account: &Account) -> Result<u64, String> {
-        Err(FAILED.into())
+        Err(Failed.to_string())
     }
 }

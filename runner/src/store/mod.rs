@@ -14,4 +14,4 @@ mod tls;
 
 pub use files::sensitive_paths;
 pub use ledger::{Ledger, Receipt};
-pub use pool::Store;
+pub use pool::{Failed, Store};

@@ -35,6 +35,11 @@ struct State {
     reported: Option<String>,
 }
 
+/// Code and callers read this, so it names no host, user or path.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("the store cannot be used now, and the runner's log says why")]
+pub struct Failed;
+
 /// Undone unless it is committed.
 pub struct Transaction {
     store: Arc<Store>,
@@ -79,11 +84,24 @@ impl Store {
         Ok(transaction)
     }
 
+    /// Does `work` in one transaction, and logs any failure. After an error, it may have been
+    /// committed all the same.
+    pub(super) fn transact<T>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut dyn Connection) -> Result<T>,
+    ) -> Result<T, Failed> {
+        let done = self.begin().and_then(|mut transaction| {
+            let value = work(transaction.connection())?;
+            transaction.commit().map(|()| value)
+        });
+        done.inspect_err(|failure| self.report(failure)).or(Err(Failed))
+    }
+
     /// Logs a failure, once for as long as it stays the same.
     pub(super) fn report(&self, failure: &anyhow::Error) {
         let cause = format!("{failure:#}");
         if self.state().reported.replace(cause.clone()).as_ref() != Some(&cause) {
-            tracing::error!(cause, "the store failed, so calls that need a budget are denied");
+            tracing::error!(cause, "the store failed, so whatever needs it is refused");
         }
     }
 

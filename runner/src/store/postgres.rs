@@ -10,7 +10,7 @@ use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, NoTls, Socket};
 
-use super::connection::{Connection, Deadlock, Dialect, PATIENCE, Value};
+use super::connection::{Cell, Connection, Deadlock, Dialect, PATIENCE, Row, Value};
 use super::tls;
 use crate::config::Server;
 
@@ -56,7 +56,7 @@ impl Postgres {
 
 impl Connection for Postgres {
     fn dialect(&self) -> Dialect {
-        Dialect { in_key_order: "", unless_busy: "FOR UPDATE SKIP LOCKED" }
+        Dialect { bytes: "BYTEA", in_key_order: "", unless_busy: "FOR UPDATE SKIP LOCKED" }
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -75,14 +75,27 @@ impl Connection for Postgres {
         Ok(self.query(sql, &[Value::Text(name)])?.is_some())
     }
 
-    fn query(&mut self, sql: &str, values: &[Value]) -> Result<Option<i64>> {
+    fn rows(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Row>> {
         let typed = Vec::from_iter(values.iter().map(|value| match value {
             Value::Integer(number) => (number as &(dyn ToSql + Sync), Type::INT8),
             Value::Text(text) => (text as _, Type::TEXT),
+            Value::Bytes(bytes) => (bytes as _, Type::BYTEA),
         }));
         let rows = self.driver.wait(PATIENCE, self.client.query_typed(sql, &typed))?;
-        Ok(rows.first().map(|row| row.try_get(0)).transpose()?)
+        let cells = |row: &tokio_postgres::Row| {
+            (0..row.len()).map(|column| cell(row, column)).collect::<Result<Vec<_>>>()
+        };
+        rows.iter().map(|row| Ok(Row(cells(row)?.into_iter()))).collect()
     }
+}
+
+fn cell(row: &tokio_postgres::Row, column: usize) -> Result<Cell> {
+    let cell = match *row.columns()[column].type_() {
+        Type::INT8 => row.try_get::<_, Option<i64>>(column)?.map(Cell::Integer),
+        Type::TEXT => row.try_get::<_, Option<String>>(column)?.map(|it| Cell::Bytes(it.into())),
+        _ => row.try_get::<_, Option<Vec<u8>>>(column)?.map(Cell::Bytes),
+    };
+    Ok(cell.unwrap_or(Cell::Null))
 }
 
 impl Driver {

@@ -1,44 +1,56 @@
-//! The tables, and the number of their format.
+//! The tables, and the steps by which an older store gets them.
 
 use anyhow::{Context, Result, ensure};
 
 use super::connection::{Connection, Value};
 
-const FORMAT: i64 = 1;
+/// The statements that lead to each format from the one before. A released one never changes.
+/// `<bytes>` and `<in key order>` stand for the dialect's words.
+const STEPS: [&[&str]; 2] = [BUDGETS, PAUSED_RUNS_AND_SAVED_SESSIONS];
+const FORMAT: i64 = STEPS.len() as i64;
 /// Keeps replicas that start together from both making the tables.
 const LOCK: i64 = i64::from_be_bytes(*b"codeward");
 
-/// Makes the tables in a database that has none, and refuses one of another format.
+const BUDGETS: &[&str] = &[
+    "CREATE TABLE codeward_charges (
+        account TEXT NOT NULL,
+        slot_ends BIGINT NOT NULL,
+        lapses_at BIGINT NOT NULL,
+        millionths BIGINT NOT NULL,
+        PRIMARY KEY (account, slot_ends)
+    ) <in key order>",
+    "CREATE INDEX codeward_charges_by_age ON codeward_charges (slot_ends)",
+    "CREATE TABLE codeward_format (format BIGINT PRIMARY KEY)",
+    "INSERT INTO codeward_format VALUES (1)",
+];
+
+const PAUSED_RUNS_AND_SAVED_SESSIONS: &[&str] = &[];
+
+/// Brings an empty or older store to this format, and refuses a newer one.
 pub fn prepare(connection: &mut dyn Connection) -> Result<()> {
     connection.begin()?;
     connection.lock(LOCK)?;
-    if !connection.has_table("codeward_format")? {
-        create(connection).context("cannot create the tables")?;
+    let mut found = 0;
+    if connection.has_table("codeward_format")? {
+        let stored = connection.query("SELECT format FROM codeward_format", &[])?;
+        found = stored.context("the table codeward_format is empty")?;
     }
-    let found = connection.query("SELECT format FROM codeward_format", &[])?;
-    let found = found.context("the table codeward_format is empty")?;
     ensure!(
-        found == FORMAT,
-        "the store has format {found}, and codeward {} reads only format {FORMAT}; upgrade it",
+        (0..=FORMAT).contains(&found),
+        "the store has format {found}, and codeward {} reads only up to {FORMAT}; upgrade it",
         env!("CARGO_PKG_VERSION")
     );
+    if found < FORMAT {
+        migrate(connection, found as usize).context("cannot create the tables")?;
+    }
     connection.query("COMMIT", &[]).map(drop)
 }
 
-fn create(connection: &mut dyn Connection) -> Result<()> {
-    let charges = format!(
-        "CREATE TABLE codeward_charges (
-            account TEXT NOT NULL,
-            slot_ends BIGINT NOT NULL,
-            lapses_at BIGINT NOT NULL,
-            millionths BIGINT NOT NULL,
-            PRIMARY KEY (account, slot_ends)
-        ) {}",
-        connection.dialect().in_key_order
-    );
-    connection.query(&charges, &[])?;
-    connection
-        .query("CREATE INDEX codeward_charges_by_age ON codeward_charges (slot_ends)", &[])?;
-    connection.query("CREATE TABLE codeward_format (format BIGINT PRIMARY KEY)", &[])?;
-    connection.query("INSERT INTO codeward_format VALUES ($1)", &[Value::Integer(FORMAT)]).map(drop)
+fn migrate(connection: &mut dyn Connection, from: usize) -> Result<()> {
+    let dialect = connection.dialect();
+    for statement in STEPS[from..].concat() {
+        let sql = statement.replace("<bytes>", dialect.bytes);
+        connection.query(&sql.replace("<in key order>", dialect.in_key_order), &[])?;
+    }
+    connection.query("UPDATE codeward_format SET format = $1", &[Value::Integer(FORMAT)]).map(drop)
 }

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rusqlite::types::{Assign, ToSql};
-use rusqlite::{ErrorCode, OpenFlags, OptionalExtension, params_from_iter};
+use rusqlite::types::{Assign, ToSql, ValueRef};
+use rusqlite::{ErrorCode, OpenFlags, params_from_iter};
 
-use super::connection::{Connection, Dialect, PATIENCE, Value};
+use super::connection::{Cell, Connection, Dialect, PATIENCE, Row, Value};
 use super::files;
 
 /// SQLite's own waits grow to 100 ms, so a busy process would starve the others.
@@ -21,8 +21,10 @@ impl Sqlite {
             let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
             let opened = rusqlite::Connection::open_with_flags(files::make_private(file)?, flags)?;
             opened.busy_timeout(Duration::ZERO)?;
-            // A charge is on the disk before its call is made, so a power cut loses none.
-            let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+            // A charge is on the disk before its call is made, so a power cut loses none. What is
+            // deleted may be tools' answers, so it is overwritten.
+            let settings =
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
             patiently(|| opened.execute_batch(settings))?;
             anyhow::Ok(Self(opened))
         };
@@ -32,7 +34,7 @@ impl Sqlite {
 
 impl Connection for Sqlite {
     fn dialect(&self) -> Dialect {
-        Dialect { in_key_order: "WITHOUT ROWID", unless_busy: "" }
+        Dialect { bytes: "BLOB", in_key_order: "WITHOUT ROWID", unless_busy: "" }
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -50,10 +52,23 @@ impl Connection for Sqlite {
         Ok(self.query(sql, &[Value::Text(name)])?.is_some())
     }
 
-    fn query(&mut self, sql: &str, values: &[Value]) -> Result<Option<i64>> {
+    fn rows(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Row>> {
         // SQLite would number `$2` by where it first stands.
-        let sql = sql.replace('$', "?");
-        Ok(self.0.query_row(&sql, params_from_iter(values), |row| row.get(0)).optional()?)
+        let mut statement = self.0.prepare(&sql.replace('$', "?"))?;
+        let columns = statement.column_count();
+        let rows = statement.query_map(params_from_iter(values), |row| {
+            let cells = (0..columns).map(|column| row.get_ref(column).map(cell));
+            Ok(Row(cells.collect::<rusqlite::Result<Vec<_>>>()?.into_iter()))
+        })?;
+        Ok(rows.collect::<rusqlite::Result<_>>()?)
+    }
+}
+
+fn cell(value: ValueRef) -> Cell {
+    match value {
+        ValueRef::Integer(number) => Cell::Integer(number),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Cell::Bytes(bytes.into()),
+        ValueRef::Null | ValueRef::Real(_) => Cell::Null,
     }
 }
 
@@ -62,6 +77,7 @@ impl ToSql for Value<'_> {
         match self {
             Value::Integer(number) => number.to_sql(parameter),
             Value::Text(text) => text.to_sql(parameter),
+            Value::Bytes(bytes) => bytes.to_sql(parameter),
         }
     }
 }

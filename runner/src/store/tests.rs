@@ -47,11 +47,11 @@ impl Connection for Rigged {
         self.0.has_table(name)
     }
 
-    fn query(&mut self, sql: &str, values: &[Value]) -> Result<Option<i64>> {
+    fn rows(&mut self, sql: &str, values: &[Value]) -> Result<Vec<super::connection::Row>> {
         if sql.contains("sum(") && use_one(&self.1.deadlocks) {
             return Err(Deadlock.into());
         }
-        let answer = self.0.query(sql, values)?;
+        let answer = self.0.rows(sql, values)?;
         anyhow::ensure!(sql != "COMMIT" || !use_one(&self.1.lost_answers), "the answer was lost");
         Ok(answer)
     }

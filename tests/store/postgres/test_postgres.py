@@ -125,10 +125,10 @@ def test_a_server_that_never_answers_is_not_waited_for_by_each_call(shop, postgr
 
 def test_a_newer_format_is_refused_by_name(shop, postgres):
     assert shop().refund(1) is True
-    assert postgres.sql("UPDATE codeward_format SET format = 2 WHERE format = 1") == "UPDATE 1"
+    assert postgres.sql("UPDATE codeward_format SET format = 3 WHERE format = 2") == "UPDATE 1"
     one = shop()
     assert NO_STORE in one.refund(1)
-    wait_until(lambda: "the store has format 2" in one.client.log())
+    wait_until(lambda: "the store has format 3" in one.client.log())
 
 
 def test_once_the_tables_exist_a_role_needs_no_right_to_create(shop, postgres):
