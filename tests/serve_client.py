@@ -108,7 +108,8 @@ class ServeClient:
         self.seen.append(message)
         params = message["params"]
         if message["method"] == "approval.request":
-            self.send(id=message["id"], result={"approved": self.approve(params)})
+            said = self.approve(params)
+            self.send(id=message["id"], result=said if type(said) is dict else {"approved": said})
         elif message["method"] == "tool.call":
             try:
                 answer = {"result": self.handlers[params["name"]](**params["arguments"])}

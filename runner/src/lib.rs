@@ -68,7 +68,7 @@ pub use engine::{
 };
 pub use futures_util::future::BoxFuture;
 pub use json::Json;
-pub use outcome::{Outcome, Status, Verdict};
+pub use outcome::{Answer, Outcome, Status, Verdict};
 pub use tokio_util::sync::CancellationToken;
 pub use tools::ToolSpec;
 pub use worker::{Confinement, Content, GivenFile, Interpreter};

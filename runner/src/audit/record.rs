@@ -131,6 +131,18 @@ pub struct ApprovalRecord {
     /// The answer, if the question was put.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved: Option<bool>,
+    /// Who answered, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<String>,
+    /// Whether a credential proved who `approver` is, or the name was only claimed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified: Option<bool>,
+    /// The reason that came with the answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver_reason: Option<String>,
+    /// Nobody answered in time.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub expired: bool,
     /// The totals of the budgets that were read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub totals: Vec<Amount>,

@@ -13,7 +13,7 @@ use super::record::*;
 use crate::analysis::{MAX_SOURCE_BYTES, Program};
 use crate::config::Config;
 use crate::json::{Json, escaped_len, prefix_within};
-use crate::outcome::{Outcome, Status};
+use crate::outcome::{Outcome, Reply, Status};
 use crate::policy::{Amount, Call, Context, Origins, PolicySet, Ruling};
 
 /// Room for a usual record, beside its code and tools. A larger one that then does not fit waits
@@ -110,8 +110,8 @@ impl RunLog {
     }
 
     /// The approvers' ruling on the run, and the answer if somebody was asked.
-    pub fn ruled(&self, ruling: &Ruling, approved: Option<bool>) {
-        self.with(|run| run.record.approval = Some(run.approval(ruling, approved)));
+    pub fn ruled(&self, ruling: &Ruling, reply: Option<&Reply>) {
+        self.with(|run| run.record.approval = Some(run.approval(ruling, reply)));
     }
 
     /// The code goes to a worker, and joins its session's history.
@@ -143,9 +143,9 @@ impl RunLog {
     }
 
     /// The approvers' ruling on a call, and the answer if somebody was asked.
-    pub fn call_ruled(&self, index: usize, ruling: &Ruling, approved: Option<bool>) {
+    pub fn call_ruled(&self, index: usize, ruling: &Ruling, reply: Option<&Reply>) {
         self.with(|run| {
-            let approval = run.approval(ruling, approved);
+            let approval = run.approval(ruling, reply);
             run.call_bytes += 2 * Json::of(&approval).as_str().len();
             run.record.tool_calls[index].approval = Some(approval);
         });
@@ -225,18 +225,25 @@ impl Open {
         })
     }
 
-    fn approval(&self, ruling: &Ruling, approved: Option<bool>) -> ApprovalRecord {
+    fn approval(&self, ruling: &Ruling, reply: Option<&Reply>) -> ApprovalRecord {
         let masked = |total: &Amount| {
             let mut total = total.clone();
             total.account.key = self.masker.message(&total.account.key);
             total
         };
+        let answer = reply.and_then(Reply::answer);
+        let approver = answer.and_then(|answer| answer.approver.as_deref());
+        let said = answer.and_then(|answer| answer.reason.as_deref());
         ApprovalRecord {
             totals: ruling.spending.read.iter().map(masked).collect(),
             decision: ruling.decision,
             rules: ruling.causes().map(RuleRecord::from).collect(),
             reason: self.masker.message(&ruling.reason),
-            approved,
+            approved: reply.map(Reply::is_yes),
+            approver: approver.map(|name| self.masker.text(name).into()),
+            verified: approver.and(answer).map(|answer| answer.verified),
+            approver_reason: said.map(|said| self.masker.message(said)),
+            expired: reply == Some(&Reply::Expired),
         }
     }
 

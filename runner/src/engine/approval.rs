@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::request::{ApprovalRequest, Host};
 use super::witness::Witness;
 use crate::audit::record::RuleRecord;
+use crate::outcome::Reply;
 use crate::policy::Ruling;
 
 /// How much of a session's code is kept to be shown.
@@ -50,22 +51,21 @@ impl<'a> Reviewer<'a> {
         self.wasted < self.patience
     }
 
-    /// Only a yes in time is a yes.
-    pub async fn ask(&mut self, question: ApprovalRequest) -> bool {
+    pub async fn ask(&mut self, question: ApprovalRequest) -> Reply {
         let (since, answered) = (Instant::now(), self.witness.asking(question.tool.clone()));
-        let answer = tokio::time::timeout(self.patience, self.host.approve(question));
-        let answer = self.cancel.run_until_cancelled(answer).await;
-        answered(match answer {
-            Some(Ok(true)) => "approved",
-            Some(Ok(false)) if !self.cancel.is_cancelled() => "refused",
-            Some(Err(_)) => "timeout",
-            _ => "cancelled",
-        });
-        let approved = answer == Some(Ok(true));
-        if !approved {
+        let answer = tokio::time::timeout(self.patience, self.host.answer(question));
+        let reply = match self.cancel.run_until_cancelled(answer).await {
+            Some(Ok(answer)) if answer.approved || !self.cancel.is_cancelled() => {
+                Reply::Answered(answer.bounded())
+            }
+            Some(Err(_)) => Reply::Expired,
+            _ => Reply::Cancelled,
+        };
+        answered(reply.as_str());
+        if !reply.is_yes() {
             self.wasted += since.elapsed();
         }
-        approved
+        reply
     }
 }
 

@@ -23,7 +23,7 @@ use super::witness::{self, Witness};
 use crate::audit::RunLog;
 use crate::json::{self, Json};
 use crate::offload;
-use crate::outcome::{Finding, Outcome, Status, ToolCall};
+use crate::outcome::{Finding, Outcome, Reply, Status, ToolCall};
 use crate::policy::{Call, CallHistory, Decision, Provenance, Ruling};
 use crate::telemetry::Span;
 use crate::tools::configured::WITHDRAWN;
@@ -270,9 +270,9 @@ impl<'a> Calls<'a> {
     }
 
     /// Puts the answer on record. It is `None` if nobody was asked.
-    pub async fn answered(&mut self, ruling: Ruling, approved: Option<bool>) -> Examined {
+    pub async fn answered(&mut self, ruling: Ruling, reply: Option<Reply>) -> Examined {
         let examination = self.examination().await;
-        offload::run(move || examination.answered(ruling, approved)).await
+        offload::run(move || examination.answered(ruling, reply)).await
     }
 
     /// Takes the next call off the queue, as one that the approvers will see from now on.

@@ -6,7 +6,7 @@ use super::case::Ruled;
 use super::charges::Charges;
 use crate::audit::RunLog;
 use crate::json::Json;
-use crate::outcome::Status;
+use crate::outcome::{Reply, Status};
 use crate::policy::{Call, CallHistory, Circumstances, Decision, Provenance, Ruling};
 use crate::tools::{FIND_TOOLS, Query};
 
@@ -78,20 +78,21 @@ impl Examination {
 
     /// Puts a person's answer on record. A yes does not outrank a ban that came while they decided.
     /// A charge counts from the yes, since the first one may have lapsed by then.
-    pub fn answered(self, mut ruling: Ruling, approved: Option<bool>) -> Examined {
+    pub fn answered(self, mut ruling: Ruling, reply: Option<Reply>) -> Examined {
         self.record_swap();
-        if (self.is_swapped || !ruling.spending.read.is_empty()) && approved == Some(true) {
+        let is_yes = reply.as_ref().is_some_and(Reply::is_yes);
+        if (self.is_swapped || !ruling.spending.read.is_empty()) && is_yes {
             let again = self.judge();
             if again.decision == Decision::Deny {
                 ruling.inherit(&again);
                 ruling.spending = again.spending;
             }
         }
-        self.decide(ruling, approved)
+        self.decide(ruling, reply.as_ref())
     }
 
-    fn decide(&self, ruling: Ruling, approved: Option<bool>) -> Examined {
-        let refusal = record(&self.log, self.index, &self.call.name, &ruling, approved);
+    fn decide(&self, ruling: Ruling, reply: Option<&Reply>) -> Examined {
+        let refusal = record(&self.log, self.index, &self.call.name, &ruling, reply);
         if let (Some(charges), Some(_)) = (&self.charges, &refusal) {
             charges.give_back();
         }
@@ -126,12 +127,15 @@ fn record(
     index: usize,
     name: &str,
     ruling: &Ruling,
-    approved: Option<bool>,
+    reply: Option<&Reply>,
 ) -> Option<(Status, String)> {
-    log.call_ruled(index, ruling, approved);
-    let refused =
-        |status, how: &str| (status, format!("the call of {name} {how}: {}", ruling.reason));
-    match (ruling.decision, approved) {
+    log.call_ruled(index, ruling, reply);
+    let why = || match reply.filter(|_| ruling.decision == Decision::Ask) {
+        Some(reply) => reply.explain(&ruling.reason),
+        None => ruling.reason.clone(),
+    };
+    let refused = |status, how: &str| (status, format!("the call of {name} {how}: {}", why()));
+    match (ruling.decision, reply.map(Reply::is_yes)) {
         (Decision::Deny, _) => Some(refused(Status::Denied, "was denied")),
         (Decision::Ask, Some(false)) => Some(refused(Status::NotApproved, "was not approved")),
         (Decision::Ask, None) => Some(refused(

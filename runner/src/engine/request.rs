@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::audit::record::RuleRecord;
 use crate::config::Mount;
 use crate::json::Json;
+use crate::outcome::Answer;
 use crate::tools::ToolSpec;
 use crate::worker::GivenFile;
 
@@ -104,6 +105,11 @@ pub trait Host: Send + Sync {
     /// Asks a person. With nobody to ask, the answer is no.
     fn approve(&self, _request: ApprovalRequest) -> BoxFuture<'static, bool> {
         ready(false).boxed()
+    }
+
+    /// In place of [`Self::approve`], for a host that knows who answered, or why.
+    fn answer(&self, request: ApprovalRequest) -> BoxFuture<'static, Answer> {
+        self.approve(request).map(Answer::from).boxed()
     }
 
     /// Takes output. No more comes until the future is done.

@@ -235,10 +235,10 @@ impl<'a> Run<'a> {
         self.place.give_turn_back();
         let patience = profile.limits.approval_timeout_seconds;
         let mut reviewer = Reviewer::new(self.host, &self.witness, &self.cancel, patience);
-        let approved = reviewer.ask(question(ruling, shown)).await;
-        self.log.ruled(ruling, Some(approved));
-        if !approved {
-            return Err(ruling.reason.clone());
+        let reply = reviewer.ask(question(ruling, shown)).await;
+        self.log.ruled(ruling, Some(&reply));
+        if !reply.is_yes() {
+            return Err(reply.explain(&ruling.reason));
         }
         self.cancel.run_until_cancelled(self.place.take_turn()).await;
         Ok(())

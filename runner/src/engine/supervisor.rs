@@ -19,7 +19,7 @@ use super::screening::Screening;
 use crate::capacity::{Hold, Place};
 use crate::json::Json;
 use crate::offload;
-use crate::outcome::{CodeError, Outcome, Status};
+use crate::outcome::{CodeError, Outcome, Reply, Status};
 use crate::policy::{Call, CallHistory, Ruling};
 use crate::worker::{FromWorker, Lease, Service, ToWorker, Violation, Worker};
 
@@ -310,12 +310,13 @@ impl<'a> Supervisor<'a> {
             self.calls.remember(ruling);
         }
         if let Examined::Open(ruling) = examined {
-            let approved = match self.reviewer.can_be_asked() {
+            let reply = match self.reviewer.can_be_asked() {
                 true => Some(self.ask(&ruling).await),
                 false => None,
             };
             let is_wanted = !self.job.cancel.is_cancelled();
-            examined = self.calls.answered(ruling, approved.map(|yes| yes && is_wanted)).await;
+            let reply = reply.map(|reply| if is_wanted { reply } else { Reply::Cancelled });
+            examined = self.calls.answered(ruling, reply).await;
         }
         let known = match examined {
             _ if self.job.cancel.is_cancelled() => return Err(End::cancelled()),
@@ -331,7 +332,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// While a person decides, the worker and the clock stand still, and another run has the turn.
-    async fn ask(&mut self, ruling: &Ruling) -> bool {
+    async fn ask(&mut self, ruling: &Ruling) -> Reply {
         let (since, question) = (Instant::now(), self.calls.question(ruling));
         self.worker.process.pause(true);
         if let Some(place) = &mut self.job.place {
@@ -340,16 +341,16 @@ impl<'a> Supervisor<'a> {
         self.read_left().await;
         self.pass_on_left().await;
         let answer = async {
-            let approved = self.reviewer.ask(question).await;
+            let reply = self.reviewer.ask(question).await;
             if let Some(place) = &mut self.job.place {
                 self.job.cancel.run_until_cancelled(place.take_turn()).await;
             }
-            approved
+            reply
         };
         let mut answer = pin!(answer);
-        let approved = loop {
+        let reply = loop {
             tokio::select! {
-                approved = &mut answer => break approved,
+                reply = &mut answer => break reply,
                 Some(progress) = self.calls.progress() => {
                     self.calls.answer(&mut self.worker.channel, progress);
                 }
@@ -357,7 +358,7 @@ impl<'a> Supervisor<'a> {
         };
         self.deadline += since.elapsed();
         self.worker.process.pause(false);
-        approved
+        reply
     }
 
     /// Takes in all that has been printed.

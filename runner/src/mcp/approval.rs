@@ -1,27 +1,28 @@
-//! Approvals as elicitations: what a person is shown, and which answers mean yes.
+//! Approvals as elicitations: what a person is shown, and what their answer means.
 
 use futures_util::future::BoxFuture;
 use rmcp::model::{ElicitRequest, ElicitRequestParams};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
+use super::identity::Identity;
 use crate::text::visible;
-use crate::{ApprovalRequest, Host};
+use crate::{Answer, ApprovalRequest, Host};
 
 /// A question from a run. Dropping it answers no.
 pub struct Question {
     pub request: ElicitRequest,
-    pub answer: oneshot::Sender<bool>,
+    pub answer: oneshot::Sender<Answer>,
 }
 
 /// Passes a run's questions to whichever request is waiting on that run.
 pub struct Questions(pub mpsc::UnboundedSender<Question>);
 
 impl Host for Questions {
-    fn approve(&self, request: ApprovalRequest) -> BoxFuture<'static, bool> {
+    fn answer(&self, request: ApprovalRequest) -> BoxFuture<'static, Answer> {
         let (answer, answered) = oneshot::channel();
         let _ = self.0.send(Question { request: elicitation(&request), answer });
-        Box::pin(async { answered.await.unwrap_or(false) })
+        Box::pin(async { answered.await.unwrap_or_else(|_| Answer::no("nobody could be asked")) })
     }
 }
 
@@ -39,7 +40,11 @@ fn elicitation(request: &ApprovalRequest) -> ElicitRequest {
     // Some clients accept a form without fields on their own, so there is a field to set.
     let form = json!({
         "type": "object",
-        "properties": {"approved": {"type": "boolean", "title": "Approve"}},
+        "properties": {
+            "approved": {"type": "boolean", "title": "Approve"},
+            "approver": {"type": "string", "title": "Your name"},
+            "reason": {"type": "string", "title": "Reason"},
+        },
         "required": ["approved"],
     });
     ElicitRequest::new(ElicitRequestParams::FormElicitationParams {
@@ -49,7 +54,17 @@ fn elicitation(request: &ApprovalRequest) -> ElicitRequest {
     })
 }
 
-/// Whether an elicitation's result is a plain yes.
-pub fn is_yes(result: &Value) -> bool {
-    result["action"] == "accept" && result["content"]["approved"] == true
+/// Reads an elicitation's result. Only a plain yes approves. A name in the form is a claim; without
+/// one, the approver is the caller whose token came with the result.
+pub fn answer_in(result: &Value, identity: &Identity) -> Answer {
+    let form = &result["content"];
+    let text = |field: &str| form[field].as_str().map(str::to_owned);
+    let approved = result["action"] == "accept" && form["approved"] == true;
+    let (approver, reason) = (text("approver"), text("reason"));
+    match (Answer { approved, approver, reason, verified: false }).claimed() {
+        named @ Answer { approver: Some(_), .. } => named,
+        unnamed => {
+            Answer { approver: identity.caller.clone(), verified: true, ..unnamed }.bounded()
+        }
+    }
 }

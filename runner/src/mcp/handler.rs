@@ -13,7 +13,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::approval::{Question, is_yes};
+use super::approval::{Question, answer_in};
 use super::exchange::Exchange;
 use super::identity::Identity;
 use super::listing::{self, EXECUTE_CODE};
@@ -125,12 +125,14 @@ impl Handler {
 
     /// Asks by a request to the client, as revisions with `initialize` do.
     async fn ask(&self, Question { request, mut answer }: Question, context: &Context) {
-        let approved = tokio::select! {
-            result = elicit(request, context) => result.as_ref().is_some_and(is_yes),
-            () = answer.closed() => false,
-            () = self.unreachable.cancelled() => false,
+        let result = tokio::select! {
+            result = elicit(request, context) => result,
+            () = answer.closed() => None,
+            () = self.unreachable.cancelled() => None,
         };
-        let _ = answer.send(approved);
+        if let Some(result) = result {
+            let _ = answer.send(answer_in(&result, &identity(context)));
+        }
     }
 }
 

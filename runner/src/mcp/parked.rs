@@ -10,9 +10,10 @@ use rmcp::model::{InputRequest, InputRequests, InputRequiredResult, InputRespons
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::approval::{Question, is_yes};
+use super::approval::{Question, answer_in};
 use super::identity::Identity;
 use super::run::{Call, Run};
+use crate::Answer;
 use crate::capacity::Shares;
 use crate::config::Limits;
 
@@ -37,7 +38,7 @@ struct State {
 
 struct Parked {
     run: Run,
-    answer: oneshot::Sender<bool>,
+    answer: oneshot::Sender<Answer>,
     _expiry: AbortOnDropHandle<()>,
 }
 
@@ -92,7 +93,8 @@ impl ParkedRuns {
             |Parked { run, .. }: &_| run.call == *call && identity.continues(&run.identity);
         state.waiting.get(key).filter(|parked| is_same(parked))?;
         let Parked { run, answer, .. } = state.remove(key)?;
-        let _ = answer.send(responses.get(KEY).is_some_and(is_yes));
+        let _ =
+            answer.send(responses.get(KEY).map(|it| answer_in(it, identity)).unwrap_or_default());
         Some(run)
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -209,23 +209,16 @@ impl Host for RunHost {
         answer.map(|answer| answer.map(drop)).boxed()
     }
 
-    fn approve(&self, request: ApprovalRequest) -> BoxFuture<'static, bool> {
-        #[derive(Deserialize)]
-        struct Approval {
-            approved: bool,
-        }
+    fn answer(&self, request: ApprovalRequest) -> BoxFuture<'static, crate::Answer> {
         let bytes =
             request.code.len() + request.arguments.as_ref().map_or(0, |it| it.as_str().len());
         let (client, run, never) =
             (self.client.clone(), self.run.clone(), CancellationToken::new());
         Box::pin(async move {
-            let answer = client.ask(run, "approval.request", (request, bytes), never).await;
-            let Ok(answer) = answer else { return false };
-            let is_yes = move || {
-                answer.as_str().starts_with('{')
-                    && answer.to().is_ok_and(|said: Approval| said.approved)
-            };
-            offload::run(is_yes).await
+            match client.ask(run, "approval.request", (request, bytes), never).await {
+                Ok(said) => offload::run(move || read_answer(&said)).await,
+                Err(_) => crate::Answer::no("the client gave no answer"),
+            }
         })
     }
 
@@ -241,5 +234,13 @@ impl Host for RunHost {
 
     fn caught_up(&self) -> BoxFuture<'_, ()> {
         self.client.outbox.not_flooded().boxed()
+    }
+}
+
+/// Anything but an object that approves is a no.
+fn read_answer(said: &Json) -> crate::Answer {
+    match said.to::<crate::Answer>() {
+        Ok(answer) if said.as_str().starts_with('{') => answer.claimed(),
+        _ => crate::Answer::no("the client's answer is not {approved, approver?, reason?}"),
     }
 }
