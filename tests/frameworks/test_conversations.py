@@ -1,0 +1,82 @@
+"""The sessions that the adapters keep, without any framework."""
+
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from codeward import Runner, UnknownSession
+from codeward._conversations import Conversations
+
+
+@pytest.fixture(scope="module")
+def runner(codeward, python, tmp_path_factory):
+    store = {"url": f"sqlite:{tmp_path_factory.mktemp('store')}/state.db"}
+    with Runner(binary=codeward.path, python=python, limits={"sessions": 2}, store=store) as it:
+        yield it
+
+
+@pytest.fixture
+def talks(runner):
+    conversations = Conversations(runner)
+    yield conversations
+    for name in list(conversations._known):
+        conversations.end(name)
+
+
+def run(talks, name, code, turn=None, state=None, **options):
+    return talks.run(name, turn, code, options, state=state)
+
+
+def test_conversations_never_see_each_other_however_few_sessions_there_are(talks):
+    def talk(name):
+        reply = run(talks, name, f"seen.append({name!r}); seen", inputs={"seen": []})
+        return name, reply.outcome.result
+
+    names = random.Random(18).choices("abcde", k=20)
+    with ThreadPoolExecutor(3) as threads:
+        for name, seen in threads.map(talk, names):
+            assert set(seen) == {name}
+
+
+def test_without_a_name_nothing_is_kept(talks):
+    assert run(talks, None, "x = 1").ok
+    assert run(talks, None, "x").outcome.error.type == "NameError"
+
+
+def test_a_lost_session_is_opened_again_with_its_inputs_and_the_model_is_told(talks, runner):
+    state = {}
+    assert run(talks, "a", "n += 1; n", state=state, inputs={"n": 1}).outcome.result == 2
+    assert run(talks, "a", "n += 1; n", inputs={"n": 1}).outcome.result == 3
+    runner.session(id=state["session"]).close()
+    again = run(talks, "a", "n", inputs={"n": 1})
+    assert again.outcome.result == 1 and "earlier calls are gone" in again.text
+    assert "gone" not in run(talks, "a", "n").text
+
+
+def test_ending_a_conversation_closes_its_session(talks, runner):
+    state = {}
+    assert run(talks, "a", "x = 1", state=state).ok
+    talks.end("a")
+    with pytest.raises(UnknownSession):
+        runner.session(id=state["session"]).run("x")
+
+
+def test_stored_state_brings_the_session_only_to_its_own_conversation(talks, runner):
+    state = {}
+    run(talks, "a", "x = 1", state=state)
+    stored, elsewhere = json.dumps(state), Conversations(runner)
+    assert run(elsewhere, "a", "x", state=json.loads(stored)).outcome.result == 1
+    assert run(elsewhere, "b", "x", state=json.loads(stored)).outcome.error.type == "NameError"
+    elsewhere.end("b")
+
+
+def test_only_real_images_are_for_the_model(talks):
+    code = r"""
+open('real.png', 'wb').write(b'\x89PNG\r\n\x1a\n...')
+open('named.png', 'wb').write(b'text')
+open('huge.png', 'wb').write(b'\x89PNG\r\n\x1a\n' + bytes(4_000_000))
+open('table.csv', 'w').write('a')"""
+    reply = run(talks, None, code)
+    assert len(reply.outcome.files) == 4
+    assert [file.path for file in reply.images] == ["real.png"]
