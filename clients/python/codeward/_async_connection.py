@@ -140,7 +140,7 @@ class AsyncConnection:
             elif type(event) is Send:
                 self._write(event.line)
             else:
-                self.process.kill()
+                self.process.kill(_protocol.NO_MESSAGE)
 
     def _fail_all(self) -> None:
         cause = self.process.cause_of_death(list(self._dispatcher.pending))

@@ -19,12 +19,14 @@ from ._client import (
     ending_of,
     for_resuming,
     naming,
+    naming_snapshot,
     opening,
     report_unseen,
 )
 from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession, UnknownToolset
 from ._given import Given
 from ._outcome import Description, Outcome, Saved, Verdict, record
+from ._protocol import GREETING
 from ._tools import Toolbox, Tools
 
 if TYPE_CHECKING:
@@ -99,6 +101,10 @@ class AsyncRunner(Client):
         """A session, opened by `async with` or `await`. Keywords are as for `Runner.session`."""
         return AsyncSession(self, id, *opening(id, snapshot, options))
 
+    async def delete_snapshot(self, snapshot: Saved | str) -> bool:
+        """Remove a saved session from the store; false if it was not there."""
+        return bool((await self._request("snapshot.delete", naming_snapshot(snapshot)))["deleted"])
+
     async def close(self) -> None:
         """Cancel any runs and end the process."""
         self._closed = True
@@ -152,8 +158,12 @@ class AsyncRunner(Client):
 
 
 async def _greet(connection: AsyncConnection) -> None:
-    await connection.request("describe", "")
-    connection.process.started = True
+    try:
+        with connection.process.starting():
+            await connection.request(*GREETING)
+    except CodewardError:
+        await connection.close()
+        raise
 
 
 class AsyncSession:

@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any, TypedDict, cast
 from ._approvals import Answer, Approve, answer_fields
 from ._cancellation import Cancellation
 from ._errors import InvalidRequest
-from ._given import KEYS, Given, with_given
+from ._given import KEYS, Given, member, with_given
 from ._host import Host, OnOutput
 from ._options import Options, StrPath, launch
 from ._outcome import Outcome, Saved
 from ._process import log
 from ._tools import Toolbox, Tools
-from ._values import encode
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -113,7 +112,7 @@ class Client:
         )
         members = ',"stream":true' if host.on_output else ""
         if (parent := options.get("traceparent")) is not None:
-            members += f',"traceparent":{encode(parent)}'
+            members += member("traceparent", parent)
         return members, host
 
     def _resumption(
@@ -124,8 +123,8 @@ class Client:
         if isinstance(answers, Answer | Mapping):
             raise TypeError("answers must be a list, even of one answer")
         hosting, host = self._hosting(options)
-        listed = encode([answer_fields(answer) for answer in answers])
-        members = f'"paused":{_text(paused, "paused")},"answers":{listed}'
+        listed = member("answers", [answer_fields(answer) for answer in answers])
+        members = f'"paused":{_text(paused, "paused")}{listed}'
         return members + _declaring(host.toolbox) + hosting, host
 
     def _execution(self, code: str, options: RunOptions, session: str | None) -> tuple[str, Host]:
@@ -138,9 +137,11 @@ class Client:
         if options.get("pause"):
             members += ',"pause":true'
         if (seconds := options.get("timeout_seconds")) is not None:
-            members += f',"timeout_seconds":{encode(seconds)}'
+            if seconds != seconds:  # It would be sent as null, which means no limit of its own.
+                raise InvalidRequest("timeout_seconds cannot be NaN")
+            members += member("timeout_seconds", seconds)
         if (folder := options.get("output_folder")) is not None:
-            members += f',"output_folder":{encode(os.path.abspath(folder))}'
+            members += member("output_folder", os.path.abspath(folder))
         if options.get("end_session"):
             members += ',"end_session":true'
         return with_given(members, options), host
@@ -160,7 +161,7 @@ class Client:
     def _search(self, query: str, tools: Tools | None, given: Given) -> tuple[str, Toolbox]:
         _expect(KEYS, given, "find_tools")
         toolbox = self._toolbox_of(tools)
-        return with_given(f'"query":{encode(query)}{_declaring(toolbox)}', given), toolbox
+        return with_given(f'"query":{_text(query, "query")}{_declaring(toolbox)}', given), toolbox
 
 
 def opening(
@@ -169,10 +170,7 @@ def opening(
     """The parameters of `session.open`, and the options that are left for each call."""
     _expect(_RUN_OPTIONS, options, "session")
     defaults = {key: value for key, value in options.items() if key not in KEYS}
-    if isinstance(snapshot, Saved):
-        snapshot = snapshot.snapshot
-    members = "" if snapshot is None else f'"snapshot":{_text(snapshot, "snapshot")}'
-    members = with_given(members, options)
+    members = with_given("" if snapshot is None else naming_snapshot(snapshot), options)
     if identifier is not None and members:
         raise TypeError("a session that is open already takes no snapshot, and nothing is given")
     return members, cast(RunOptions, defaults)
@@ -212,6 +210,12 @@ def naming(session: str) -> str:
     return f'"session":{_text(session, "a session id")}'
 
 
+def naming_snapshot(snapshot: Saved | str) -> str:
+    """The parameter that names a saved session."""
+    identifier = snapshot.snapshot if isinstance(snapshot, Saved) else snapshot
+    return f'"snapshot":{_text(identifier, "snapshot")}'
+
+
 def ending_of(closed: Mapping[str, Any]) -> Outcome | None:
     """The outcome in the result of `session.close`, if there is one."""
     return Outcome(closed["outcome"]) if "outcome" in closed else None
@@ -225,4 +229,4 @@ def report_unseen(ending: Outcome | None) -> None:
 
 def _program(code: str, toolbox: Toolbox, labels: Mapping[str, str] | None) -> str:
     members = f'"code":{_text(code, "code")}{_declaring(toolbox)}'
-    return f'{members},"labels":{encode(dict(labels))}' if labels else members
+    return members + member("labels", dict(labels)) if labels else members

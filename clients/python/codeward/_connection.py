@@ -28,7 +28,7 @@ from ._cancellation import Cancellation
 from ._dispatcher import Ask, Dispatcher, Event, Exchange, Output, Response, Send, Withdrawn
 from ._errors import RunnerDied, Undelivered
 from ._host import NOBODY, Host
-from ._process import READ_BYTES, Launch, Process
+from ._process import EXIT_SECONDS, READ_BYTES, Launch, Process
 from ._protocol import Message
 
 # How long a sync tool may hold up the calls behind it.
@@ -97,11 +97,14 @@ class Connection:
         """Cancel what is under way, and end the process."""
         if self.process.owner != os.getpid():
             return
-        for identifier in list(self._pending):
-            self._write(_protocol.cancellation(identifier))
-        self.failure = self.failure or RunnerDied("the runner was closed")
-        with self._writing:
-            self.process.requests.close()
+        # A runner that has stopped reading can hold up a write, and so the lock.
+        is_busy = self._pending or self._writing.locked()
+        with self.process.killed_after(EXIT_SECONDS) if is_busy else contextlib.nullcontext():
+            for identifier in list(self._pending):
+                self._write(_protocol.cancellation(identifier))
+            self.failure = self.failure or RunnerDied("the runner was closed")
+            with self._writing:
+                self.process.requests.close()
         self.process.wait()
         with self._turn:
             while self._pending:
@@ -182,7 +185,7 @@ class Connection:
                 # A write can block, and this thread may hold the turn or be in a signal handler.
                 _threads.spawn(partial(self._write_and_help, event.line))
             else:
-                self.process.kill()
+                self.process.kill(_protocol.NO_MESSAGE)
                 self._fail_all()
 
     def _write_and_help(self, line: bytes) -> None:

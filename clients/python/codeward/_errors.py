@@ -44,6 +44,10 @@ class BadArgument(ToolError):
     """The code passed a value that the tool cannot take. The text holds nothing of the host's."""
 
 
+class NotJson(Exception):
+    """Raised from the error of encoding an answer, where a tool's wrapper does that itself."""
+
+
 class UnknownToolset(CodewardError):
     """The runner has not kept the tools that a request names, and has done nothing."""
 

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 from ._errors import InvalidRequest
 from ._options import Mount, mount_fields
-from ._values import encode
+from ._values import encode, why_not_json
 
 # More content than this goes to the runner by way of temporary files.
 _INLINE_BYTES = 1 << 20
@@ -42,15 +42,12 @@ def with_given(members: str, given: Mapping[str, Any]) -> str:
         return members
     parameters = {key: given[key] for key in ("profile", "inputs") if given.get(key) is not None}
     if mounts := given.get("mounts"):
-        fields = map(mount_fields, mounts)
-        parameters["mounts"] = [
-            {**mount, "host": os.path.abspath(mount["host"])} for mount in fields
-        ]
+        parameters["mounts"] = [_absolute(mount_fields(mount)) for mount in mounts]
     files = _Files()
     try:
         if given.get("files"):
             parameters["files"] = [files.entry(*file) for file in given["files"].items()]
-        members = ",".join(filter(None, (members, encode(parameters)[1:-1])))
+        members = (members + "".join(map(member, parameters, parameters.values()))).lstrip(",")
     except BaseException:
         files.remove()
         raise
@@ -58,6 +55,18 @@ def with_given(members: str, given: Mapping[str, Any]) -> str:
         members = _Spilled(members)
         weakref.finalize(members, files.remove)
     return members
+
+
+def member(name: str, value: Any) -> str:
+    """One more member of a request's parameters."""
+    try:
+        return f',"{name}":{encode(value)}'
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidRequest(f"{name} cannot be sent: {why_not_json(error) or error}") from error
+
+
+def _absolute(mount: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {**mount, "host": os.path.abspath(mount["host"])} if "host" in mount else mount
 
 
 class _Files:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ._approvals import ApprovalRequest, Approve, decision_fields
 from ._dispatcher import Ask
-from ._errors import ToolError
+from ._errors import NotJson, ToolError
 from ._outcome import asked
 from ._process import log
 from ._tools import Toolbox
@@ -99,9 +99,12 @@ class Host:
         try:
             return ask.answer(value, self.toolbox.by_name[ask.params["name"]]._answer.write)
         except BaseException as error:  # Encoding runs the application's serialisers.
-            log.warning("the tool %r gave no JSON", ask.params.get("name"), exc_info=error)
-            why = why_not_json(error) or self._told(error)
-            return ask.fail(f"the tool ran, but its answer is not JSON: {why}")
+            return self._not_json(ask, error)
+
+    def _not_json(self, ask: Ask, error: BaseException) -> bytes:
+        log.warning("the tool %r gave no JSON", ask.params.get("name"), exc_info=error)
+        why = why_not_json(error) or self._told(error)
+        return ask.fail(f"the tool ran, but its answer is not JSON: {why}")
 
     def _failed(self, ask: Ask, error: BaseException) -> bytes:
         if ask.withdrawn and not isinstance(error, Exception):  # It was cancelled, as asked.
@@ -109,6 +112,8 @@ class Host:
         if ask.method == "approval.request":
             log.error("the approval callback failed, so the answer is no", exc_info=error)
             return ask.answer({"approved": False})
+        if isinstance(error, NotJson) and error.__cause__:
+            return self._not_json(ask, error.__cause__)
         report = log.info if isinstance(error, ToolError) else log.warning
         report("the tool %r failed", ask.params.get("name"), exc_info=error)
         return ask.fail(self._told(error))

@@ -206,6 +206,11 @@ class Outcome(Verdict):
         return bool(self._reply.get("session_lost"))
 
     @property
+    def left_out(self) -> list[str]:
+        """On the first call after its session was restored, what the session no longer has."""
+        return list(self._reply.get("left_out", ()))
+
+    @property
     def paused(self) -> str | None:
         """If the status is `paused`, the id to give `resume`."""
         return self._reply.get("paused")

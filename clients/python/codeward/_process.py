@@ -8,20 +8,24 @@ import logging
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from ._errors import RunnerDied, StartError, Undelivered
+from ._errors import CodewardError, RunnerDied, StartError, Undelivered
 
 log = logging.getLogger("codeward")
 
 # Below the size at which malloc maps fresh pages for each read.
 READ_BYTES = 1 << 16
-_EXIT_SECONDS = 5
+EXIT_SECONDS = 5
+# Far more than compiling policies and starting configured tools take.
+START_SECONDS = 300
 _LEVELS = {"ERROR": logging.ERROR, "WARN": logging.WARNING, "INFO": logging.INFO}
 
 
@@ -120,6 +124,8 @@ class Process:
         """Whether it has answered, and so accepted its configuration."""
         self.last_written: tuple[int | None, int] = None, 0
         """The number and size of the last message, if that was a request and was written whole."""
+        self._killed_for = ""
+        self._program = launch.arguments[0]
         _processes.add(self)
         self._last_words: collections.deque[str] = collections.deque(maxlen=40)
         self._logger = threading.Thread(target=self._relay_log, name="codeward-log", daemon=True)
@@ -145,23 +151,57 @@ class Process:
     def wait(self) -> int:
         """Wait for the end, which closing `requests` asks for; kill it if that takes too long."""
         try:
-            return self._child.wait(_EXIT_SECONDS)
+            return self._child.wait(EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             self.kill()
             return self._child.wait()
 
-    def kill(self) -> None:
-        """End it now. Its workers end with it."""
+    def kill(self, fault: str = "") -> None:
+        """End it now, for the `fault` that errors will name. Its workers end with it."""
+        self._killed_for = self._killed_for or fault
+        if sys.platform != "win32" and self._child.returncode is None:
+            # Behind a wrapper script, the runner would live on and hold the pipes open.
+            with contextlib.suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
         self._child.kill()
+
+    @contextlib.contextmanager
+    def killed_after(self, seconds: float, fault: str = "") -> Iterator[None]:
+        """Bound a block that waits for the process."""
+        timer = threading.Timer(seconds, self.kill, [fault])
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[None]:
+        """Around the first request. If that fails in any way, the process is ended."""
+        try:
+            with self.killed_after(START_SECONDS, f"did not answer within {START_SECONDS} seconds"):
+                yield
+        except BaseException as error:
+            self.kill()
+            if isinstance(error, CodewardError) and not isinstance(error, StartError):
+                raise StartError(f"{self._program} does not answer as a runner: {error}") from error
+            raise
+        self.started = True
 
     def cause_of_death(self, pending: list[int]) -> Exception:
         """Why its output ended, with these requests unanswered."""
         status = self.wait()
         self._logger.join(1)
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        how = self._killed_for or how
         words = "\n".join(self._last_words.copy())
         if not self.started:
-            return StartError(re.sub(r"/dev/fd/\d+", "<options>", words) or f"the runner {how}")
+            words = re.sub(r"/dev/fd/\d+", "<options>", words)
+            is_own_account = words and status > 0 and not self._killed_for
+            return StartError(
+                words if is_own_account else f"{self._program} {how}\n{words}".rstrip()
+            )
         request, size = self.last_written
         unread = pending == [request] and self._unread_bytes() >= size
         return (Undelivered if unread else RunnerDied)(f"the runner {how}\n{words}".rstrip())

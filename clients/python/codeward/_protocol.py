@@ -22,6 +22,9 @@ _ERRORS: dict[int, type[_errors.CodewardError]] = {
     -32005: _errors.NotPaused,
 }
 _TOOL_FAILED = -32000
+GREETING = "cancel", '"run":0'
+"""The request that takes least work. Its answer shows that the runner has started."""
+NO_MESSAGE = "wrote something that is no JSON-RPC message"
 # Python's own default. Converting an integer takes time that grows with the square of its digits.
 _INTEGER_DIGITS = 4300
 _parse = json.JSONDecoder().raw_decode

@@ -19,6 +19,7 @@ from ._client import (
     ending_of,
     for_resuming,
     naming,
+    naming_snapshot,
     opening,
     report_unseen,
 )
@@ -26,6 +27,7 @@ from ._connection import Connection
 from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession, UnknownToolset
 from ._given import Given
 from ._outcome import Description, Outcome, Saved, Verdict, record
+from ._protocol import GREETING
 from ._tools import Toolbox, Tools
 
 if TYPE_CHECKING:
@@ -100,6 +102,10 @@ class Runner(Client):
         opened = self._request("session.open", members)["session"] if id is None else id
         return Session(self, opened, defaults)
 
+    def delete_snapshot(self, snapshot: Saved | str) -> bool:
+        """Remove a saved session from the store; false if it was not there."""
+        return bool((self._request("snapshot.delete", naming_snapshot(snapshot)))["deleted"])
+
     def close(self) -> None:
         """Cancel any runs and end the process."""
         with self._starting():
@@ -168,11 +174,11 @@ class Runner(Client):
                 fresh = Connection(self._launch)
                 self._end_process = weakref.finalize(self, fresh.close)
                 try:
-                    fresh.request("describe", "")
+                    with fresh.process.starting():
+                        fresh.request(*GREETING)
                 except BaseException:
                     self._end_process()
                     raise
-                fresh.process.started = True
                 self._connection = fresh
             return self._connection
 
