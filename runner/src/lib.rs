@@ -63,8 +63,8 @@ mod worker;
 
 pub use config::Config;
 pub use engine::{
-    ApprovalRequest, Checker, Description, Host, NoHost, Request, RunError, RunInfo, Runner,
-    Search, Stage, Stream,
+    ApprovalRequest, Approver, Checker, Description, Host, NoHost, Remit, Request, RunError,
+    RunInfo, Runner, Search, Stage, Stream,
 };
 pub use futures_util::future::BoxFuture;
 pub use json::Json;

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, IsTerminal, Write};
 
-use codeward::text::visible;
+use codeward::text::{revealed, revealed_json, revealed_line, visible};
 use codeward::{ApprovalRequest, BoxFuture, CancellationToken, Host, Stream};
 use futures_util::FutureExt;
 
@@ -56,12 +56,14 @@ fn ask(request: &ApprovalRequest) -> io::Result<bool> {
         }
     };
     let mut question = String::from("\n");
-    for (number, line) in (1..).zip(request.code.split_terminator('\n')) {
+    for (number, line) in (1..).zip(revealed(&request.code).split_terminator('\n')) {
         question += &format!("{number:4} | {line}\n");
     }
-    question += &format!("\nApproval is needed: {}\n", request.reason.replace('\n', " "));
+    question += &format!("\nApproval is needed: {}\n", revealed_line(&request.reason));
     question += &match request.tool.as_ref().zip(request.arguments.as_ref()) {
-        Some((tool, arguments)) => format!("Call {tool:?} with {}? [y/N] ", arguments.as_str()),
+        Some((tool, arguments)) => {
+            format!("Call {tool:?} with {}? [y/N] ", revealed_json(arguments.as_str()))
+        }
         None => "Run this code? [y/N] ".into(),
     };
     write(out, &question)?;

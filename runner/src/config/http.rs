@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::issuer::Issuer;
+use super::issuer::{Issuer, Role};
 use super::validate::{Invalid, Key};
 
 /// How `codeward mcp --http` serves.
@@ -50,9 +50,11 @@ pub struct Token {
     pub file: Option<PathBuf>,
     /// The runner's environment variable that holds it.
     pub variable: Option<String>,
-    /// The profile of its runs; the top level if absent.
+    /// What its bearer may do.
+    pub role: Role,
+    /// The profile of its runs; the top level if absent. An approver reviews only this one's runs.
     pub profile: Option<String>,
-    /// The labels of its runs.
+    /// The labels of its runs. An approver reviews only runs that have them.
     pub labels: BTreeMap<String, String>,
     /// It is for the operator's endpoints, and runs no code.
     pub operator: bool,
@@ -71,6 +73,8 @@ impl Http {
             let is_for_runs = token.profile.is_some() || !token.labels.is_empty();
             let problem = "is an operator's, which runs no code, so it takes no profile or labels";
             key.require(!(token.operator && is_for_runs), problem)?;
+            let problem = "cannot be both an operator's and an approver's";
+            key.require(!(token.operator && token.role == Role::Approver), problem)?;
             let could_be_mistaken = self.issuer.is_some() && name.starts_with(Issuer::PREFIX);
             let problem = format_args!("is named like a caller of `http.issuer`");
             key.require(!could_be_mistaken, problem)?;

@@ -38,15 +38,32 @@ pub struct Issuer {
     pub refresh_seconds: f64,
 }
 
-/// Gives a profile to the tokens that have certain claims.
+/// Gives a role and a profile to the tokens that have certain claims.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ProfileChoice {
     /// Each claim must be this value, or a list that holds it.
     pub claims: BTreeMap<String, String>,
-    /// The top level if absent.
+    /// The top level if absent. An approver reviews only this one's runs, or else those of all.
     #[serde(default)]
     pub profile: Option<String>,
+    /// What the bearer may do.
+    #[serde(default)]
+    pub role: Role,
+    /// The labels in which a run must match an approver's token; all of the issuer's if absent.
+    #[serde(default)]
+    pub same_labels: Option<Vec<String>>,
+}
+
+/// What the bearer of a token may do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// Runs code.
+    #[default]
+    Caller,
+    /// Answers the questions that need a reviewer, and runs no code.
+    Approver,
 }
 
 fn subject() -> String {
@@ -84,6 +101,13 @@ impl Issuer {
             let is_scope = !scope.is_empty() && scope.bytes().all(allowed);
             let problem = "must be one word of ASCII, without quotes or backslashes";
             key.name("scopes").index(index).require(is_scope, problem)?;
+        }
+        for (index, choice) in self.profiles.iter().enumerate() {
+            let Some(labels) = &choice.same_labels else { continue };
+            let key = key.name("profiles").index(index).name("same_labels");
+            key.require(choice.role == Role::Approver, "needs `role = \"approver\"`")?;
+            let are_known = labels.iter().all(|label| self.labels.contains_key(label));
+            key.require(are_known, "can name only labels of `http.issuer.labels`")?;
         }
         key.name("refresh_seconds").within(self.refresh_seconds, 1.0..=3600.0)
     }

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use document::{Document, nearest};
 pub use http::{Http, Token};
-pub use issuer::{Issuer, ProfileChoice};
+pub use issuer::{Issuer, ProfileChoice, Role};
 pub use store::Store;
 pub(crate) use store::{Location, Server};
 pub use tools::{CommandTool, Header, HttpRule, HttpTool, McpTools, Selection, Tools};
@@ -53,6 +53,8 @@ pub struct Config {
     pub max_landlock_abi: Option<u32>,
     /// A mount's `path`; a private, empty folder if absent.
     pub working_directory: Option<String>,
+    /// Whether only a reviewer can say yes to a question, and never the caller.
+    pub needs_reviewer: bool,
     /// The code's environment.
     pub env: Env,
     /// Bounds on runs.
@@ -207,6 +209,8 @@ pub struct PolicyConfig {
     pub sha256: Option<String>,
     /// Whether its decisions count.
     pub mode: Mode,
+    /// Whether only a reviewer can say yes to its questions.
+    pub needs_reviewer: bool,
     /// Handed to the policy, which validates them.
     pub settings: toml::Table,
 }

@@ -19,6 +19,7 @@ struct Keys {
     preload: Vec<String>,
     isolation: Isolation,
     working_directory: Option<String>,
+    needs_reviewer: bool,
     env: Env,
     limits: Limits,
     mounts: Vec<Mount>,

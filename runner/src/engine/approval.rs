@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::request::{ApprovalRequest, Host};
 use super::witness::Witness;
 use crate::audit::record::RuleRecord;
-use crate::outcome::Reply;
+use crate::outcome::{Answer, Reply};
 use crate::policy::Ruling;
 
 /// How much of a session's code is kept to be shown.
@@ -18,7 +18,8 @@ const TRANSCRIPT_BYTES: usize = 1 << 20;
 
 pub fn question(ruling: &Ruling, code: String) -> ApprovalRequest {
     let rules = ruling.causes().map(RuleRecord::from).collect();
-    ApprovalRequest { reason: ruling.reason.clone(), rules, code, tool: None, arguments: None }
+    let (reason, needs_reviewer) = (ruling.reason.clone(), ruling.needs_reviewer);
+    ApprovalRequest { reason, rules, code, tool: None, arguments: None, needs_reviewer }
 }
 
 /// One run's line to whoever approves. Each question may take `patience`, but so may all those
@@ -53,7 +54,11 @@ impl<'a> Reviewer<'a> {
 
     pub async fn ask(&mut self, question: ApprovalRequest) -> Reply {
         let (since, answered) = (Instant::now(), self.witness.asking(question.tool.clone()));
-        let answer = tokio::time::timeout(self.patience, self.host.answer(question));
+        let answer = match question.needs_reviewer {
+            true => Box::pin(std::future::ready(Answer::no("no reviewer can be reached"))),
+            false => self.host.answer(question),
+        };
+        let answer = tokio::time::timeout(self.patience, answer);
         let reply = match self.cancel.run_until_cancelled(answer).await {
             Some(Ok(answer)) if answer.approved || !self.cancel.is_cancelled() => {
                 Reply::Answered(answer.bounded())

@@ -6,7 +6,7 @@ use super::case::Ruled;
 use super::charges::Charges;
 use crate::audit::RunLog;
 use crate::json::Json;
-use crate::outcome::{Reply, Status};
+use crate::outcome::{Answer, Reply, Status};
 use crate::policy::{Call, CallHistory, Circumstances, Decision, Provenance, Ruling};
 use crate::tools::{FIND_TOOLS, Query};
 
@@ -76,7 +76,7 @@ impl Examination {
         }
     }
 
-    /// Puts a person's answer on record. A yes does not outrank a ban that came while they decided.
+    /// Puts a person's answer on record. A yes does not outrank what came into force meanwhile.
     /// A charge counts from the yes, since the first one may have lapsed by then.
     pub fn answered(self, mut ruling: Ruling, reply: Option<Reply>) -> Examined {
         self.record_swap();
@@ -86,6 +86,9 @@ impl Examination {
             if again.decision == Decision::Deny {
                 ruling.inherit(&again);
                 ruling.spending = again.spending;
+            } else if again.outranks(&ruling) {
+                let too_late = Reply::Answered(Answer::no("a reviewer is needed now"));
+                return self.decide(again, Some(&too_late));
             }
         }
         self.decide(ruling, reply.as_ref())

@@ -3,6 +3,7 @@
 
 mod request;
 
+mod approver;
 mod charges;
 mod ending;
 mod foresight;
@@ -43,6 +44,7 @@ mod run;
 
 mod runner;
 
+pub use approver::{Approver, Remit};
 pub use checker::Checker;
 pub use describe::{Description, Search};
 pub use request::{ApprovalRequest, Host, NoHost, Request, RunError, Stream};

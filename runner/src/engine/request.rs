@@ -152,6 +152,9 @@ pub struct ApprovalRequest {
     /// That call's real arguments.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arguments: Option<Json>,
+    /// Only a reviewer can say yes. A [`Host`] is never asked such a question.
+    #[serde(skip)]
+    pub needs_reviewer: bool,
 }
 
 /// Where output was written.

@@ -95,6 +95,7 @@ impl Rulebook {
             labels: request.labels.clone(),
             caller: request.caller.clone(),
             profile: self.config.profile.clone(),
+            needs_reviewer: self.config.needs_reviewer,
         })
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use super::identity::Identity;
-use crate::text::visible;
+use crate::text::{revealed, revealed_json, revealed_line};
 use crate::{Answer, ApprovalRequest, Host};
 
 /// A question from a run. Dropping it answers no.
@@ -28,9 +28,10 @@ impl Host for Questions {
 
 fn elicitation(request: &ApprovalRequest) -> ElicitRequest {
     let ApprovalRequest { reason, code, tool, arguments, .. } = request;
-    let message = match tool {
+    let (reason, code) = (revealed_line(reason), revealed(code));
+    let message = match tool.as_deref().map(revealed_line) {
         Some(tool) => {
-            let arguments = arguments.as_ref().map_or("{}", |json| json.as_str());
+            let arguments = revealed_json(arguments.as_ref().map_or("{}", |json| json.as_str()));
             format!(
                 "Call {tool} with {arguments}?\n{reason}\n\nThe call comes from this code:\n{code}"
             )
@@ -49,7 +50,7 @@ fn elicitation(request: &ApprovalRequest) -> ElicitRequest {
     });
     ElicitRequest::new(ElicitRequestParams::FormElicitationParams {
         meta: None,
-        message: visible(&message).into_owned(),
+        message,
         requested_schema: serde_json::from_value(form).expect("the form is an elicitation schema"),
     })
 }

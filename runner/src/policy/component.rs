@@ -39,6 +39,7 @@ impl Component {
             name: name.into(),
             sha256,
             mode: config.mode,
+            needs_reviewer: config.needs_reviewer,
             component: config.component.clone(),
             validates: compiled.validates(),
             approves: compiled.approves(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::tools::ToolSpec;
 
@@ -12,6 +12,7 @@ use crate::tools::ToolSpec;
 #[serde(default)]
 pub struct Context {
     /// The registered tools.
+    #[serde(deserialize_with = "none_if_null")]
     pub tools: Arc<[ToolSpec]>,
     /// The host files and folders that code may use.
     pub mounts: Vec<MountInfo>,
@@ -24,6 +25,14 @@ pub struct Context {
     /// The run's profile, unless it has the top level.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
+    /// Whether that profile leaves every question to a reviewer. Policies are not told.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_reviewer: bool,
+}
+
+/// The audit log has `null` for tools that it declares on another line.
+fn none_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<[ToolSpec]>, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 /// A mount, as the code sees it.

@@ -17,6 +17,8 @@ pub struct PolicyInfo {
     pub settings_sha256: String,
     /// Whether its decisions count.
     pub mode: Mode,
+    /// Whether only a reviewer can say yes to its questions.
+    pub needs_reviewer: bool,
     /// The name that it gives itself.
     pub package: String,
     /// The version that it gives itself.

@@ -57,6 +57,7 @@ impl Judge {
         // A filter that cannot say what it wants to see denies the run.
         let faults = screen.iter().flat_map(Screen::faults);
         let ruling = Ruling::combine(approvers.iter().chain(faults).cloned().collect());
+        let ruling = self.addressed(ruling);
         findings.extend(ruling.findings.iter().cloned());
         Judgement { findings, ruling: Some(ruling), validators, approvers, screen }
     }
@@ -90,6 +91,13 @@ impl Judge {
             ruling.decision = Decision::Ask;
             ruling.reason = format!("the tool `{}` requires approval", call.name);
         }
+        self.addressed(ruling)
+    }
+
+    /// A profile may leave every question to a reviewer, whichever policy or tool asks it.
+    fn addressed(&self, mut ruling: Ruling) -> Ruling {
+        ruling.needs_reviewer |= self.context.needs_reviewer;
+        ruling.needs_reviewer &= ruling.decision == Decision::Ask;
         ruling
     }
 

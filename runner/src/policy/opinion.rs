@@ -25,6 +25,8 @@ pub struct Opinion {
     pub decision: Decision,
     /// False under `mode = "monitor"`.
     pub enforced: bool,
+    /// Whether only a reviewer can say yes, if it asks.
+    pub(super) needs_reviewer: bool,
     /// Why it denies, asks or replaces.
     pub findings: Vec<Finding>,
     /// The start of what it wrote to standard output and error.
@@ -92,6 +94,7 @@ impl Opinion {
         Self {
             policy: info.name.clone(),
             decision: answer.decision,
+            needs_reviewer: info.needs_reviewer,
             enforced,
             findings: located.collect(),
             printed,

@@ -16,6 +16,8 @@ pub struct Ruling {
     pub findings: Vec<Finding>,
     /// The enforced rules that ask.
     pub questions: Vec<Finding>,
+    /// Whether the question is for a reviewer, so that the caller's own yes does not count.
+    pub needs_reviewer: bool,
     /// What the approvers wrote to standard output and error, for their authors.
     pub printed: String,
     /// For a call: the totals that were read, and the charges.
@@ -40,7 +42,10 @@ impl Ruling {
                 ruling.spending.charges.append(&mut opinion.spending.charges);
             }
             match (opinion.enforced, opinion.decision) {
-                (true, Decision::Ask) => ruling.questions.append(&mut findings),
+                (true, Decision::Ask) => {
+                    ruling.questions.append(&mut findings);
+                    ruling.needs_reviewer |= opinion.needs_reviewer;
+                }
                 (false, Decision::Ask) => {
                     findings.iter_mut().for_each(|note| note.message.insert_str(0, "would ask: "));
                 }
@@ -77,11 +82,18 @@ impl Ruling {
         let is_settled = match self.decision {
             Decision::Allow => true,
             Decision::Ask => {
-                self.questions.iter().all(was_asked) && covered.all(|tool| started.covers(tool))
+                !self.outranks(started)
+                    && self.questions.iter().all(was_asked)
+                    && covered.all(|tool| started.covers(tool))
             }
             Decision::Deny => false,
         };
         Self { outstanding: (!is_settled).then(|| self.clone().into()), ..self }
+    }
+
+    /// Whether this asks a reviewer, where `asked` was content with the caller.
+    pub(crate) fn outranks(&self, asked: &Self) -> bool {
+        self.decision == Decision::Ask && self.needs_reviewer && !asked.needs_reviewer
     }
 
     /// Adds the causes of `other`, which is not an allowance.
@@ -90,6 +102,7 @@ impl Ruling {
         let causes = if is_denial { &mut self.findings } else { &mut self.questions };
         causes.extend(other.causes().cloned());
         self.decision = self.decision.max(other.decision);
+        self.needs_reviewer |= other.needs_reviewer;
         self.give_reason();
     }
 
@@ -104,10 +117,11 @@ impl Ruling {
         all.iter().filter(|finding| finding.enforced)
     }
 
-    /// What a yes would be a yes to: the rules that ask, and the tools that they cover.
+    /// What a yes would be a yes to: the rules that ask, the tools that they cover, and whose yes.
     pub fn scope(&self) -> Vec<String> {
         let rules = self.questions.iter().map(|asks| format!("{} {}", asks.policy, asks.rule));
-        rules.chain(self.interests.iter().flat_map(|by| by.covers.clone())).collect()
+        let tools = self.interests.iter().flat_map(|by| by.covers.clone());
+        rules.chain(tools).chain(self.needs_reviewer.then(|| "by a reviewer".into())).collect()
     }
 
     /// Whether any approver wants to see the calls of `tool`.

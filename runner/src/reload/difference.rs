@@ -21,6 +21,9 @@ pub fn following(written: &Config, started: &Config, file: &Config) -> Config {
     follow!(next, tools.mcp, ours);
     follow!(next, tools.http, ours);
     follow!(next, http.tokens, ours);
+    if started.needs_reviewer == written.needs_reviewer {
+        next.needs_reviewer = file.needs_reviewer;
+    }
     if started.http.issuer == written.http.issuer {
         next.http.issuer = file.http.issuer.clone();
     }
@@ -62,6 +65,7 @@ fn merged(base: &PolicyConfig, ours: &PolicyConfig, new: &PolicyConfig) -> Polic
         component: pick(&base.component, &ours.component, &new.component).clone(),
         sha256: pick(&base.sha256, &ours.sha256, &new.sha256).clone(),
         mode: pick(base.mode, ours.mode, new.mode),
+        needs_reviewer: pick(base.needs_reviewer, ours.needs_reviewer, new.needs_reviewer),
         settings: new.settings.keys().chain(ours.settings.keys()).filter_map(setting).collect(),
     }
 }

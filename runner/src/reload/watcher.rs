@@ -71,6 +71,7 @@ impl Versions {
         let config = following(&self.written, &self.started, &file);
         files.follow(paths_of(&config));
         let same = config.policies == self.last.policies
+            && config.needs_reviewer == self.last.needs_reviewer
             && config.profiles == self.last.profiles
             && self.components_unchanged();
         let wanted = !same || forced || self.failing;

@@ -137,6 +137,7 @@ impl Case {
             labels: self.labels.clone(),
             caller: self.caller.clone(),
             profile: self.profile.clone(),
+            needs_reviewer: false,
         })
     }
 }

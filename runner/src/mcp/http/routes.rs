@@ -81,6 +81,9 @@ impl Routes {
     async fn caller(&self, request: &Parts) -> Result<Identity, Refusal> {
         match self.gate.identify(&request.headers).await? {
             Bearer::Caller(identity) => Ok(identity),
+            Bearer::Approver(_) => {
+                Err(Refusal::Forbidden("an approver's token runs no code".into()))
+            }
             Bearer::Operator(_) => {
                 Err(Refusal::Forbidden("an operator's token runs no code".into()))
             }
@@ -90,9 +93,7 @@ impl Routes {
     async fn operator(&self, request: &Parts) -> Result<String, Refusal> {
         match self.gate.identify(&request.headers).await? {
             Bearer::Operator(name) => Ok(name),
-            Bearer::Caller(_) => {
-                Err(Refusal::Forbidden("this needs a token that has `operator = true`".into()))
-            }
+            _ => Err(Refusal::Forbidden("this needs a token that has `operator = true`".into())),
         }
     }
 

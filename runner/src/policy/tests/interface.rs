@@ -20,7 +20,7 @@ fn a_policy_is_shown_the_program_and_its_context() {
         variables: vec!["TZ".into()],
         labels: [("team".into(), "red".into())].into(),
         caller: Some("ci".into()),
-        profile: None,
+        ..Context::default()
     });
     let code = "import time\nnap = time.sleep\nnap(2, why='')\n";
     let findings = judge(&only("validate = 'echo'"), code, &context).run().findings;

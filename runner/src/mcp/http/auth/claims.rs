@@ -1,14 +1,16 @@
-//! From a genuine token's claims to a caller, a profile and labels.
+//! From a genuine token's claims to a caller with a profile and labels, or to an approver.
 
 use std::borrow::Cow;
 
 use serde_json::Value;
 
+use super::bearer::Bearer;
 use super::refusal::Refusal;
-use crate::config::Issuer;
+use crate::config::{Issuer, ProfileChoice, Role};
 use crate::mcp::identity::Identity;
+use crate::{Approver, Remit};
 
-pub fn identity(claims: &Value, issuer: &Issuer) -> Result<Identity, Refusal> {
+pub fn bearer(claims: &Value, issuer: &Issuer) -> Result<Bearer, Refusal> {
     let has = |name: &str, wanted: &str| holds(name, claim(claims, name), wanted);
     let granted = |scope: &&String| SCOPES.iter().any(|name| has(name, scope));
     if let Some(scope) = issuer.scopes.iter().find(|scope| !granted(scope)) {
@@ -19,14 +21,29 @@ pub fn identity(claims: &Value, issuer: &Issuer) -> Result<Identity, Refusal> {
         let lack = || format!("the token needs the claim {name:?}, with a single value");
         value.map(Cow::into_owned).ok_or_else(|| Refusal::Forbidden(lack()))
     };
-    let caller = format!("{}{}", Issuer::PREFIX, required(&issuer.caller)?);
-    let labels = issuer.labels.iter().map(|(label, name)| Ok((label.clone(), required(name)?)));
-    let labels = labels.collect::<Result<_, _>>()?;
-    let mut choices = issuer.profiles.iter();
-    match choices.find(|choice| choice.claims.iter().all(|(name, wanted)| has(name, wanted))) {
-        Some(choice) => Ok(Identity::new(caller, choice.profile.clone(), labels)),
-        None if issuer.profiles.is_empty() => Ok(Identity::new(caller, None, labels)),
-        None => Err(Refusal::Forbidden("the token's claims give it no profile here".into())),
+    let name = format!("{}{}", Issuer::PREFIX, required(&issuer.caller)?);
+    let labels = |only: Option<&Vec<String>>| {
+        let wanted =
+            issuer.labels.iter().filter(|(it, _)| only.is_none_or(|only| only.contains(it)));
+        wanted.map(|(label, name)| Ok((label.clone(), required(name)?))).collect::<Result<_, _>>()
+    };
+    let fits = |choice: &&ProfileChoice| choice.claims.iter().all(|(name, it)| has(name, it));
+    let choices = issuer.profiles.iter().filter(fits);
+    match choices.clone().next() {
+        Some(ProfileChoice { role: Role::Approver, .. }) => {
+            let remits = choices.filter(|choice| choice.role == Role::Approver).map(|choice| {
+                let labels = labels(choice.same_labels.as_ref())?;
+                Ok(Remit { profile: choice.profile.clone(), labels })
+            });
+            Ok(Bearer::Approver(Approver { name, remits: remits.collect::<Result<_, _>>()? }))
+        }
+        None if !issuer.profiles.is_empty() => {
+            Err(Refusal::Forbidden("the token's claims give it no profile here".into()))
+        }
+        first => {
+            let profile = first.and_then(|choice| choice.profile.clone());
+            Ok(Bearer::Caller(Identity::new(name, profile, labels(None)?)))
+        }
     }
 }
 
@@ -70,7 +87,10 @@ mod tests {
 
     #[test]
     fn a_caller_is_named_by_one_exact_value() {
-        let caller = |sub| identity(&json!({"sub": sub}), &issuer("")).ok()?.caller;
+        let caller = |sub| match bearer(&json!({"sub": sub}), &issuer("")) {
+            Ok(Bearer::Caller(identity)) => identity.caller,
+            _ => None,
+        };
         assert_eq!(caller(json!(u64::MAX)).unwrap(), "oidc:18446744073709551615");
         for vague in [json!(""), json!(null), json!(1e30), json!(["a"]), json!({"a": 1})] {
             assert_eq!(caller(vague), None);
@@ -83,7 +103,7 @@ mod tests {
         #[test]
         fn only_a_whole_value_chooses_a_profile(group in "[ab ,]{0,3}", others in ["[ab ]{0,3}"; 2]) {
             let issuer = issuer("profiles = [{ claims = { groups = 'ab' }, profile = 'p' }]");
-            let chosen = |groups| identity(&json!({"sub": "s", "groups": groups}), &issuer).is_ok();
+            let chosen = |groups| bearer(&json!({"sub": "s", "groups": groups}), &issuer).is_ok();
             prop_assert_eq!(chosen(json!(group)), group == "ab");
             prop_assert_eq!(chosen(json!(others)), others.contains(&"ab".into()));
         }

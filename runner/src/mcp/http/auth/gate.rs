@@ -9,24 +9,18 @@ use hyper::header::{AUTHORIZATION, HeaderMap};
 use serde_json::Value;
 use tokio::sync::watch;
 
+use super::bearer::Bearer;
 use super::keys::Keys;
 use super::refusal::Refusal;
 use super::tokens::{Tokens, mounts};
 use super::{claims, jwt, signature};
 use crate::config::{Config, Issuer};
 use crate::mcp::http::site::only;
-use crate::mcp::identity::Identity;
 use crate::offload;
 
 const TOKEN_REFRESH: Duration = Duration::from_millis(400);
 /// A file that is written in place is empty for a moment, which must not end its token's runs.
 const SECOND_LOOK: Duration = Duration::from_millis(200);
-
-pub enum Bearer {
-    Caller(Identity),
-    /// With the name of the token.
-    Operator(String),
-}
 
 pub struct Gate(watch::Sender<Arc<Rules>>);
 
@@ -164,22 +158,19 @@ impl Rules {
         match proof {
             Proof::Token { name } => {
                 let token = http.tokens.get(name).filter(|_| self.tokens.has(name));
-                let (name, token) = (name.clone(), token.ok_or(revoked)?.clone());
-                Ok(match token.operator {
-                    true => Bearer::Operator(name),
-                    false => Bearer::Caller(Identity::new(name, token.profile, token.labels)),
-                })
+                Ok(Bearer::of_static(name.clone(), token.ok_or(revoked)?.clone()))
             }
             Proof::Jwt { claims, issuer, audience } => {
                 let is_same = |now: &&Issuer| now.url == *issuer && jwt::audience(now) == audience;
                 let issuer = http.issuer.as_ref().filter(is_same).ok_or(revoked)?;
-                let identity = claims::identity(claims, issuer)?;
-                match &identity.profile {
-                    Some(name) if !self.config.profiles.contains_key(name) => {
-                        Err(Refusal::Forbidden(format!("the profile {name:?} is gone")))
-                    }
-                    _ => Ok(Bearer::Caller(identity)),
+                let bearer = claims::bearer(claims, issuer)?;
+                if let Bearer::Caller(caller) = &bearer
+                    && let Some(name) = &caller.profile
+                    && !self.config.profiles.contains_key(name)
+                {
+                    return Err(Refusal::Forbidden(format!("the profile {name:?} is gone")));
                 }
+                Ok(bearer)
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Who may speak to the server: the holders of static tokens, and of an issuer's JWTs.
 
+mod bearer;
 pub mod challenge;
 mod claims;
 mod gate;
@@ -9,5 +10,6 @@ mod refusal;
 mod signature;
 mod tokens;
 
-pub use gate::{Bearer, Gate};
+pub use bearer::Bearer;
+pub use gate::Gate;
 pub use refusal::Refusal;
