@@ -1,15 +1,24 @@
 //! Whole lines appended to a file that other processes share, rotate and fill.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::record::TOOLS_REACH_BYTES;
 use crate::stamp::Identity;
 
 /// Another runner holds the lock for microseconds; one that holds it this long is stuck.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Enough of a preface's start to hold its digest.
+const HEAD_BYTES: usize = 128;
+
+/// A line that must stand in the same file as those that refer to it, and not far before them.
+pub(super) type Preface = Arc<[u8]>;
 
 pub(super) struct LogFile {
     path: PathBuf,
@@ -22,15 +31,27 @@ pub(super) struct LogFile {
     reserved: u64,
     /// Records of runs that ended while the file could not be written. No run starts until these
     /// are out, so there are never more than were under way.
-    backlog: VecDeque<Vec<u8>>,
+    backlog: VecDeque<(Vec<u8>, Option<Preface>)>,
+    /// By its head, where each preface within reach was written.
+    prefaces: HashMap<Vec<u8>, Range<u64>>,
     stuck: bool,
 }
 
 impl LogFile {
     pub(super) fn open(path: PathBuf, sync: bool) -> io::Result<Self> {
         let (file, identity) = open_private(&path)?;
-        let backlog = VecDeque::new();
-        Ok(Self { path, sync, file, identity, end: 0, reserved: 0, backlog, stuck: false })
+        let (backlog, prefaces) = Default::default();
+        Ok(Self {
+            path,
+            sync,
+            file,
+            identity,
+            end: 0,
+            reserved: 0,
+            backlog,
+            prefaces,
+            stuck: false,
+        })
     }
 
     /// Makes sure that `bytes` more could be written.
@@ -46,25 +67,29 @@ impl LogFile {
     }
 
     /// Writes a line now or not at all.
-    pub(super) fn append(&mut self, line: &[u8]) -> io::Result<()> {
-        let length = self.follow_rotation()?;
-        check_size_limit(length + line.len() as u64 + 1)?;
+    pub(super) fn append(&mut self, line: &[u8], preface: Option<&Preface>) -> io::Result<()> {
+        self.follow_rotation()?;
         self.lock()?;
-        let written = self.append_locked(line);
+        let introduced = preface.map_or(Ok(()), |preface| self.introduce(preface));
+        let written = introduced.and_then(|()| self.append_locked(line));
         // A written line must not be reported as lost, or it would be written again.
         let _ = self.file.unlock();
         written
     }
 
     /// Writes a line now, or as soon as the file can be written again.
-    pub(super) fn append_or_keep(&mut self, line: Vec<u8>) -> io::Result<()> {
-        self.backlog.push_back(line);
+    pub(super) fn append_or_keep(
+        &mut self,
+        line: Vec<u8>,
+        preface: Option<Preface>,
+    ) -> io::Result<()> {
+        self.backlog.push_back((line, preface));
         self.write_backlog()
     }
 
     fn write_backlog(&mut self) -> io::Result<()> {
-        while let Some(line) = self.backlog.pop_front() {
-            self.append(&line).inspect_err(|_| self.backlog.push_front(line))?;
+        while let Some(kept) = self.backlog.pop_front() {
+            self.append(&kept.0, kept.1.as_ref()).inspect_err(|_| self.backlog.push_front(kept))?;
         }
         Ok(())
     }
@@ -103,8 +128,29 @@ impl LogFile {
         Ok(())
     }
 
+    /// Writes a preface unless it is within reach. It looks in the file, which another process may
+    /// have truncated and filled again.
+    fn introduce(&mut self, preface: &[u8]) -> io::Result<()> {
+        let head = &preface[..preface.len().min(HEAD_BYTES)];
+        let length = self.file.seek(SeekFrom::End(0))?;
+        let is_near = |at: &Range<u64>| (at.end..at.end + TOOLS_REACH_BYTES).contains(&length);
+        if let Some(at) = self.prefaces.get(head).filter(|at| is_near(at)) {
+            let mut found = vec![0; head.len()];
+            self.file.seek(SeekFrom::Start(at.start))?;
+            self.file.read_exact(&mut found)?;
+            if found == head {
+                return Ok(());
+            }
+        }
+        self.prefaces.retain(|_, at| is_near(at));
+        self.append_locked(preface)?;
+        self.prefaces.insert(head.into(), self.end - preface.len() as u64..self.end);
+        Ok(())
+    }
+
     fn append_locked(&mut self, line: &[u8]) -> io::Result<()> {
         let mut length = self.file.seek(SeekFrom::End(0))?;
+        check_size_limit(length + line.len() as u64 + 1)?;
         if length != self.end && length > 0 && self.last_byte()? != b'\n' {
             // A writer died in mid-line. What it left stays, but must not swallow this record.
             self.file.write_all(b"\n")?;
@@ -212,7 +258,7 @@ mod tests {
     fn a_torn_line_does_not_swallow_the_next() {
         let (_folder, path) = scratch();
         fs::write(&path, "whole\nto").unwrap();
-        LogFile::open(path.clone(), true).unwrap().append(b"next\n").unwrap();
+        LogFile::open(path.clone(), true).unwrap().append(b"next\n", None).unwrap();
         assert_eq!(fs::read_to_string(path).unwrap(), "whole\nto\nnext\n");
     }
 
@@ -220,14 +266,35 @@ mod tests {
     fn rotation_by_renaming_or_truncating_is_followed() {
         let (folder, path) = scratch();
         let mut log = LogFile::open(path.clone(), false).unwrap();
-        log.append(b"one\n").unwrap();
+        log.append(b"one\n", None).unwrap();
         fs::rename(&path, folder.path().join("old")).unwrap();
-        log.append(b"two\n").unwrap();
+        log.append(b"two\n", None).unwrap();
         assert_eq!(fs::read_to_string(folder.path().join("old")).unwrap(), "one\n");
         assert_eq!(fs::read_to_string(&path).unwrap(), "two\n");
         fs::write(&path, "").unwrap();
-        log.append(b"three\n").unwrap();
+        log.append(b"three\n", None).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), "three\n");
+    }
+
+    #[test]
+    fn a_preface_is_written_once_in_each_file_and_again_when_out_of_reach() {
+        let (_folder, path) = scratch();
+        let mut log = LogFile::open(path.clone(), false).unwrap();
+        let preface = Preface::from(&b"tools\n"[..]);
+        let mut twice_after = |change: &dyn Fn()| {
+            change();
+            (0..2).for_each(|_| log.append(b"run\n", Some(&preface)).unwrap());
+            fs::read_to_string(&path).unwrap()
+        };
+        assert_eq!(twice_after(&|| ()), "tools\nrun\nrun\n");
+        assert_eq!(twice_after(&|| fs::remove_file(&path).unwrap()), "tools\nrun\nrun\n");
+        // Truncated, and grown again by another writer.
+        let others = "another runner's line\n";
+        let text = twice_after(&|| fs::write(&path, others).unwrap());
+        assert_eq!(text, format!("{others}tools\nrun\nrun\n"));
+        let file = File::options().write(true).open(&path).unwrap();
+        let text = twice_after(&|| file.set_len(2 * TOOLS_REACH_BYTES).unwrap());
+        assert!(text.ends_with("\0\ntools\nrun\nrun\n"));
     }
 
     #[test]
@@ -236,7 +303,7 @@ mod tests {
         let mut log = LogFile::open(path.clone(), false).unwrap();
         fs::remove_file(&path).unwrap();
         fs::create_dir(&path).unwrap();
-        assert!(log.append_or_keep(b"kept\n".to_vec()).is_err());
+        assert!(log.append_or_keep(b"kept\n".to_vec(), None).is_err());
         assert!(log.make_room(1).is_err());
         fs::remove_dir(&path).unwrap();
         log.make_room(1).unwrap();
@@ -266,7 +333,7 @@ mod tests {
             for letter in ["a", "b", "c"] {
                 let mut log = LogFile::open(path.clone(), false).unwrap();
                 scope.spawn(move || {
-                    (0..100).for_each(|_| log.append(line(letter).as_bytes()).unwrap())
+                    (0..100).for_each(|_| log.append(line(letter).as_bytes(), None).unwrap())
                 });
             }
         });

@@ -8,12 +8,14 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context as _, Result};
 
 use super::file::LogFile;
+use super::toolset::Declarations;
 use crate::config::Config;
 
 pub(super) struct Log {
     path: PathBuf,
     file: Mutex<LogFile>,
     pub run_bytes: usize,
+    pub declarations: Declarations,
     /// The bytes that the records of runs under way are expected to take.
     pub promised: AtomicU64,
     failing: AtomicBool,
@@ -27,6 +29,7 @@ impl Log {
             path: path.into(),
             file: Mutex::new(file),
             run_bytes: config.audit.run_bytes,
+            declarations: Declarations::default(),
             promised: AtomicU64::new(0),
             failing: AtomicBool::new(false),
         })

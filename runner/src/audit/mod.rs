@@ -1,11 +1,12 @@
-//! The audit log: a `run` line when each run ends, a `tool_call` line before each call, and a
-//! `reload` line for each change of the configuration.
+//! The audit log: a `run` line when each run ends, a `tool_call` line before each call, a `tools`
+//! line for each large set of tools, and a `reload` line for each change of the configuration.
 
 mod file;
 mod log;
 mod mask;
 pub mod record;
 mod run;
+mod toolset;
 
 use std::sync::Arc;
 
@@ -40,7 +41,7 @@ impl AuditLog {
         let policies = in_force.policies().map(Into::into).collect();
         let line = record::line("reload", &Reload { time, ok, changes, policies });
         // A line that cannot be written is kept, and no run begins until it has been.
-        _ = log.with_file(|file| file.append_or_keep(line));
+        _ = log.with_file(|file| file.append_or_keep(line, None));
     }
 
     /// Whether a run would be accepted now, for a readiness probe. Blocks.

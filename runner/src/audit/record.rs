@@ -2,22 +2,27 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::config::Mode;
 use crate::json::Json;
 use crate::outcome::{Finding, Status};
 use crate::policy::{Amount, Context, Decision, Origins, PolicyInfo};
+use crate::tools::ToolSpec;
 
 /// The format that this release writes.
 pub const VERSION: u32 = 1;
+/// A line refers only to a `tools` line in the same file, which ends at most this far before it.
+pub const TOOLS_REACH_BYTES: u64 = 16 << 20;
+/// Tools that take more than this get a line of their own.
+const INLINE_TOOL_BYTES: usize = 16 << 10;
 
 /// What every line starts with.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Header<'a> {
     /// The format.
     pub version: u32,
-    /// `run`, `tool_call` or `reload`.
+    /// `run`, `tool_call`, `tools` or `reload`.
     pub kind: &'a str,
 }
 
@@ -37,7 +42,11 @@ pub struct RunRecord {
     #[serde(default, skip_serializing_if = "is_false")]
     pub masked: bool,
     /// What the run was given, and who asked.
+    #[serde(serialize_with = "without_many_tools")]
     pub context: Arc<Context>,
+    /// Names the `tools` line that stands for the context's tools, if they are many.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools_sha256: Option<String>,
     /// The session that it was a call of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<SessionRecord>,
@@ -73,6 +82,15 @@ pub(super) struct CallAhead<'a> {
     /// On a run's first such line, since a crash would leave no `run` line to hold the code.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_so_far: Option<RunRecord>,
+}
+
+/// A `tools` line.
+#[derive(Serialize, Deserialize)]
+pub struct ToolsRecord {
+    /// The digest of `tools`, as they are written.
+    pub sha256: String,
+    /// As a context holds them.
+    pub tools: Arc<[ToolSpec]>,
 }
 
 /// A `reload` line.
@@ -128,6 +146,9 @@ pub struct ApprovalRecord {
     /// As the person or the code was told.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
+    /// Whether the question was for a reviewer.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub needs_reviewer: bool,
     /// The answer, if the question was put.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved: Option<bool>,
@@ -201,6 +222,26 @@ pub struct ErrorRecord {
     pub kind: String,
     /// From 1.
     pub line: Option<u32>,
+}
+
+/// About what these tools take in a line.
+pub(super) fn tool_bytes(tools: &[ToolSpec]) -> usize {
+    tools.iter().map(|tool| tool.text_bytes() + 120).sum()
+}
+
+pub(super) fn are_many(tools: &[ToolSpec]) -> bool {
+    tool_bytes(tools) > INLINE_TOOL_BYTES
+}
+
+/// Many tools become `null`. Given an empty list or no key, an older release would replay the run
+/// as if it had no tools.
+fn without_many_tools<S: Serializer>(context: &Context, out: S) -> Result<S::Ok, S::Error> {
+    if !are_many(&context.tools) {
+        return context.serialize(out);
+    }
+    let mut rest = serde_json::json!(Context { tools: [].into(), ..context.clone() });
+    rest["tools"] = serde_json::Value::Null;
+    rest.serialize(out)
 }
 
 fn is_false(value: &bool) -> bool {

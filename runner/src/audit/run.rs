@@ -7,6 +7,7 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::{Context as _, Result};
 
+use super::file::Preface;
 use super::log::Log;
 use super::mask::{Mask, Masker};
 use super::record::*;
@@ -66,6 +67,8 @@ enum Stage {
 struct Open {
     log: Arc<Log>,
     record: RunRecord,
+    /// The `tools` line to which the record refers.
+    tools_line: Option<Preface>,
     masker: Masker,
     promised: u64,
     /// What its calls take in the log.
@@ -196,16 +199,19 @@ impl Open {
     fn new(Received { log, id, time, .. }: &Received, start: Start) -> Result<Self> {
         let oversize = start.code.len() > MAX_SOURCE_BYTES;
         let code = if oversize { cut(start.code, OVERSIZE_CODE_BYTES) } else { start.code };
-        let tools = start.context.tools.iter().map(|tool| tool.text_bytes() + 120);
-        let promised = ALLOWANCE + (code.len() + code.len() / 8 + tools.sum::<usize>()) as u64;
+        let tools = &start.context.tools;
+        let promised = ALLOWANCE + (code.len() + code.len() / 8 + tool_bytes(tools)) as u64;
         log.make_room(promised)?;
 
+        let declared = are_many(tools).then(|| log.declarations.of(tools));
+        let (tools_sha256, tools_line) = declared.map(|it| (it.sha256, it.line)).unzip();
         let record = RunRecord {
             id: id.clone(),
             time: stamp(*time),
             code: code.into(),
             masked: oversize,
             context: start.context.clone(),
+            tools_sha256,
             session: start
                 .session
                 .map(|(id, earlier_runs)| SessionRecord { id: id.into(), earlier_runs }),
@@ -218,6 +224,7 @@ impl Open {
         Ok(Self {
             log: log.clone(),
             record,
+            tools_line,
             masker,
             promised,
             call_bytes: 0,
@@ -239,6 +246,7 @@ impl Open {
             decision: ruling.decision,
             rules: ruling.causes().map(RuleRecord::from).collect(),
             reason: self.masker.message(&ruling.reason),
+            needs_reviewer: ruling.needs_reviewer,
             approved: reply.map(Reply::is_yes),
             approver: approver.map(|name| self.masker.text(name).into()),
             verified: approver.and(answer).map(|answer| answer.verified),
@@ -293,6 +301,7 @@ impl Open {
             without_calls
         });
         let call = &self.record.tool_calls[index];
+        let tools_line = self.tools_line.as_ref().filter(|_| run_so_far.is_some());
         let ahead = CallAhead {
             run: &self.record.id,
             index,
@@ -305,7 +314,7 @@ impl Open {
         let line = line("tool_call", &ahead);
         // This line must not take the room that was set aside for `run` lines.
         self.log.make_room(line.len() as u64)?;
-        self.log.with_file(|file| file.append(&line))?;
+        self.log.with_file(|file| file.append(&line, tools_line))?;
         self.code_on_record = true;
         Ok(())
     }
@@ -341,7 +350,7 @@ impl Open {
 
         let line = line("run", &self.record);
         self.log.promised.fetch_sub(self.promised, Relaxed);
-        self.log.with_file(|file| file.append_or_keep(line))
+        self.log.with_file(|file| file.append_or_keep(line, self.tools_line.take()))
     }
 }
 

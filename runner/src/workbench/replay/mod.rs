@@ -6,6 +6,7 @@
 mod reader;
 mod report;
 mod sessions;
+mod toolsets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufRead;

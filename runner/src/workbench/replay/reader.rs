@@ -4,6 +4,7 @@ use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result, ensure};
 
+use super::toolsets::Toolsets;
 use crate::audit::record::{Header, RunRecord, VERSION};
 
 /// Several times the longest line that the runner writes under default limits.
@@ -17,6 +18,7 @@ pub(super) fn each_run(
 ) -> Result<()> {
     let unreadable = || format!("cannot read {name}");
     let (mut line, mut records, mut strangers) = (Vec::new(), 0, 0);
+    let mut toolsets = Toolsets::default();
     for number in 1.. {
         line.clear();
         let length = (&mut log).take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
@@ -37,9 +39,17 @@ pub(super) fn each_run(
                     header.version
                 );
                 records += 1;
-                if header.kind == "run" {
-                    let record = serde_json::from_slice(text);
-                    each(number, record.map_err(|error| format!("a damaged record: {error}")));
+                let damaged = |error| format!("a damaged record: {error}");
+                match header.kind {
+                    "run" => {
+                        let record = serde_json::from_slice(text).map_err(damaged);
+                        each(number, record.and_then(|run| toolsets.complete(run)));
+                    }
+                    "tools" => match serde_json::from_slice(text) {
+                        Ok(record) => toolsets.declare(record, text.len()),
+                        Err(error) => each(number, Err(damaged(error))),
+                    },
+                    _ => {}
                 }
             }
             Err(_) if text.is_empty() => {}
