@@ -80,3 +80,31 @@ open('table.csv', 'w').write('a')"""
     reply = run(talks, None, code)
     assert len(reply.outcome.files) == 4
     assert [file.path for file in reply.images] == ["real.png"]
+
+
+def test_a_session_gets_only_what_is_new_or_changed(talks):
+    read = "open('a').read(), n"
+    first = {"files": {"a": b"1"}, "inputs": {"n": 1}}
+    assert run(talks, "a", "open('a', 'w').write('mine'); n = 5", **first).ok
+    assert run(talks, "a", read, **first).outcome.result == ["mine", 5]
+    second = {"files": {"a": b"2"}, "inputs": {"n": 1}}
+    assert run(talks, "a", "import subprocess", **second).outcome.status == "denied"
+    assert run(talks, "a", read, **second).outcome.result == ["2", 5]
+
+
+def test_a_mount_that_is_taken_away_is_gone(talks, tmp_path):
+    (tmp_path / "a").write_text("secret")
+    read = "open('/data/a').read()"
+    assert run(talks, "a", read, mounts=[(tmp_path, "/data")]).outcome.result == "secret"
+    without = run(talks, "a", read)
+    assert without.outcome.error.type == "FileNotFoundError" and "are gone" in without.text
+
+
+def test_of_two_replicas_the_newer_state_holds(talks, runner):
+    state, other = {}, Conversations(runner)
+    run(talks, "a", "x = 1", state=state)
+    older = dict(state)
+    runner.session(id=state["session"]).close()
+    run(other, "a", "x = 2", state=state)
+    assert run(talks, "a", "x", state=state).outcome.result == 2
+    assert run(talks, "a", "x", state=older).outcome.result == 2

@@ -8,12 +8,13 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 from . import _threads
 from ._cancellation import Cancellation
 from ._client import Answers, ResumeOptions, RunOptions, report_unseen
-from ._errors import Busy, CodewardError, InvalidRequest, NotPaused, UnknownSession
+from ._errors import Busy, CodewardError, InvalidRequest, UnknownSession
+from ._fingerprints import SCOPE, fingerprints, only_new
 from ._given import KEYS
 from ._outcome import File, Outcome
 from ._process import log
@@ -25,6 +26,7 @@ State = MutableMapping[str, Any]
 """Plain JSON that the caller stores, so that a conversation can go on in another process."""
 
 _REMEMBERED = 10_000
+_STORED = ("session", "snapshot", "given", "serial")
 # A file that is only named like an image, or is too large, can make a model's provider refuse the
 # rest of the conversation.
 _IMAGE_STARTS = {
@@ -76,6 +78,10 @@ class _Conversation:
     session: str | None = None
     snapshot: str | None = None
     """What it held when it gave up its session to another conversation."""
+    given: dict[str, str] = field(default_factory=dict)
+    """A fingerprint of each thing that the session has been given."""
+    serial: int = 0
+    """Counts its calls, so that of two processes' states the newer is known."""
     news: str | None = None
     """What the model must be told with its next outcome."""
     paused: str | None = None
@@ -107,25 +113,34 @@ class Conversations:
     ) -> Reply:
         """Run `code` in the conversation's session, or without a `name` in a fresh worker.
 
-        `profile`, `files`, `inputs` and `mounts` are used only to open the session. A run cancels
-        the one that is paused there, unless both are of one `turn` of the model.
+        Of `files` and `inputs`, a session gets only what is new or changed. Other `mounts` or
+        another `profile` start it afresh. A run cancels the one that is paused there, unless both
+        are of one `turn` of the model.
         """
         if name is None:
             return _reply(self.runner._run(code, options, None, loop))
-        each_call = cast(RunOptions, {k: v for k, v in options.items() if k not in KEYS})
+        given = fingerprints(options)
         with self._holding(name, state) as held:
             if held.paused and turn is not None and held.turn == turn:
                 return Reply(_ANOTHER_WAITS)
+            if (held.session or held.snapshot) and held.given.get(SCOPE) != given[SCOPE]:
+                self._close(held)
+                held.news = _STARTED_AFRESH
             outcome = None
             if held.session:
                 try:
+                    each_call = only_new(options, given, held.given)
                     outcome = self.runner._run(code, each_call, held.session, loop)
                 except UnknownSession:
                     held.session, held.news = None, _STARTED_AFRESH
             if outcome is None:
-                if not self._open(held, options):
+                if not self._open(held, options, given):
                     return _reply(self.runner._run(code, options, None, loop), _NO_ROOM)
+                each_call = only_new(options, given, held.given)
                 outcome = self.runner._run(code, each_call, held.session, loop)
+            # A run that was refused has not delivered what it brought.
+            if outcome.ok or outcome.tool_calls or any(it.tool for it in outcome.pending):
+                held.given = held.given | given
             held.turn = turn
             return _noted(held, outcome)
 
@@ -142,7 +157,7 @@ class Conversations:
         with self._holding(name, state) as held:
             try:
                 outcome = self.runner._resume(paused, answers, options, loop)
-            except (NotPaused, InvalidRequest) as error:
+            except CodewardError as error:  # Told only of a failure, a model would run it again.
                 log.warning("a paused run could not be resumed: %s", error)
                 if held.paused == paused:
                     held.turn = None
@@ -152,9 +167,19 @@ class Conversations:
     def end(self, name: str) -> None:
         """Close the conversation's session, once its run has ended, and cancel a paused run."""
         with self._holding(name, None) as held:
-            if held.session:
-                report_unseen(self.runner.session(id=held.session).close())
-            held.session = held.snapshot = held.news = held.paused = None
+            self._close(held)
+
+    def _close(self, held: _Conversation) -> None:
+        if held.session:
+            report_unseen(self.runner.session(id=held.session).close())
+        self._drop_snapshot(held)
+        held.session = held.news = held.paused = None
+
+    def _drop_snapshot(self, held: _Conversation) -> None:
+        snapshot, held.snapshot = held.snapshot, None
+        if snapshot:
+            with contextlib.suppress(CodewardError):  # Then it expires.
+                self.runner.delete_snapshot(snapshot)
 
     @contextlib.contextmanager
     def _holding(self, name: str | None, state: State | None) -> Iterator[_Conversation]:
@@ -162,26 +187,26 @@ class Conversations:
             yield _Conversation()
             return
         with self._lock:
-            held = self._known.get(name)
-            if held is None:
-                # A state that was copied to another conversation must not bring the session along.
-                stored = state if state and state.get("conversation") == name else {}
-                held = self._known[name] = _Conversation(stored.get("session"))
+            held = self._known.setdefault(name, _Conversation())
             self._known.move_to_end(name)
             if len(self._known) > _REMEMBERED:
                 self._known.popitem(last=False)
         with held.lock:
+            # A state that was copied to another conversation must not bring the session along.
+            if state and state.get("conversation") == name and state["serial"] > held.serial:
+                vars(held).update({key: state[key] for key in _STORED}, paused=None)
             try:
                 yield held
             finally:
+                held.serial += 1
                 if state is not None:
-                    state.update(conversation=name, session=held.session)
+                    state.update({key: getattr(held, key) for key in _STORED}, conversation=name)
 
-    def _open(self, held: _Conversation, options: RunOptions) -> bool:
-        given: dict[str, Any] = {key: value for key, value in options.items() if key in KEYS}
+    def _open(self, held: _Conversation, options: RunOptions, given: dict[str, str]) -> bool:
         while True:
             # A snapshot holds the files and variables as the code left them.
-            start = given if held.snapshot is None else given | {"files": None, "inputs": None}
+            keys = ("mounts", "profile") if held.snapshot else KEYS
+            start: dict[str, Any] = {key: value for key, value in options.items() if key in keys}
             try:
                 held.session = self.runner.session(snapshot=held.snapshot, **start).id
             except Busy:
@@ -192,7 +217,8 @@ class Conversations:
                     raise
                 held.snapshot, held.news = None, _STARTED_AFRESH
             else:
-                held.snapshot = None
+                held.given = held.given if held.snapshot else given
+                self._drop_snapshot(held)
                 return True
 
     def _make_room(self) -> bool:
