@@ -64,7 +64,7 @@ mod worker;
 pub use config::Config;
 pub use engine::{
     ApprovalRequest, Approver, Checker, Description, Host, NoHost, Remit, Request, RunError,
-    RunInfo, Runner, Search, Stage, Stream,
+    RunInfo, Runner, Saved, Search, Stage, Stream,
 };
 pub use futures_util::future::BoxFuture;
 pub use json::Json;

@@ -140,6 +140,12 @@ pub struct Limits {
     pub sessions: usize,
     /// A session unused for this long is closed.
     pub session_idle_seconds: f64,
+    /// The saved sessions of one caller in one profile.
+    pub snapshots: usize,
+    /// The size of those together.
+    pub snapshot_bytes: u64,
+    /// How long a saved session is kept.
+    pub snapshot_seconds: f64,
     /// What the runner itself may hold of requests, output, tool calls and outcomes.
     pub runner_memory_bytes: usize,
 }
@@ -165,6 +171,9 @@ impl Default for Limits {
             queued_runs: 1024,
             sessions: 64,
             session_idle_seconds: 900.0,
+            snapshots: 256,
+            snapshot_bytes: 4 << 30,
+            snapshot_seconds: 7.0 * 86_400.0,
             runner_memory_bytes: 512 * MIB,
         }
     }

@@ -11,16 +11,32 @@ use tokio_postgres::config::SslMode;
 use super::validate::{Invalid, Key};
 
 /// The database that holds the totals of budgets.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Store {
     /// `sqlite:PATH` or `postgres://…`; a file in the user's state folder if absent.
     pub url: Option<String>,
     /// The variable that holds PostgreSQL's password, so that the URL need not.
     pub password_variable: Option<String>,
+    /// Saves a session when it goes idle or the runner drains, and restores it on its next call.
+    pub save_sessions: bool,
+    /// The size of all saved sessions together.
+    pub total_snapshot_bytes: u64,
     /// What paths in the URL are relative to.
     #[serde(skip)]
     pub folder: PathBuf,
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        Self {
+            url: None,
+            password_variable: None,
+            save_sessions: false,
+            total_snapshot_bytes: 16 << 30,
+            folder: PathBuf::new(),
+        }
+    }
 }
 
 /// What a store's URL says.
@@ -59,6 +75,7 @@ impl Store {
     /// An empty URL is refused: a template that failed to fill it in must not give each replica
     /// budgets of its own.
     pub(super) fn validate(&self, key: &Key) -> Result<(), Invalid> {
+        key.name("total_snapshot_bytes").within(self.total_snapshot_bytes, 0..=1 << 60)?;
         match self.location() {
             Err(problem) => key.name("url").require(false, problem),
             Ok(Location::Server(_)) => Ok(()),

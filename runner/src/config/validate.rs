@@ -153,6 +153,9 @@ impl Limits {
         key.name("timeout_seconds").seconds(self.timeout_seconds)?;
         key.name("approval_timeout_seconds").seconds(self.approval_timeout_seconds)?;
         key.name("session_idle_seconds").seconds(self.session_idle_seconds)?;
+        key.name("snapshot_seconds").seconds(self.snapshot_seconds)?;
+        key.name("snapshots").within(self.snapshots, 0..=1_000_000)?;
+        key.name("snapshot_bytes").within(self.snapshot_bytes, 0..=1 << 46)?;
         key.name("memory_bytes").within(self.memory_bytes, 1 << 20..=1 << 46)?;
         key.name("scratch_bytes").within(self.scratch_bytes, 4096..=1 << 46)?;
         key.name("stdout_bytes").within(self.stdout_bytes, 0..=GIB)?;

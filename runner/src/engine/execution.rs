@@ -111,13 +111,7 @@ pub async fn open_session(server: &Server, request: Request) -> Result<String, R
         let who = profile.claimant(request.caller.as_deref());
         let (mut place, _hold) = server.admit(&request, &who)?;
         place.take_turn().await;
-        let checked = profile.clone();
-        let check = move || {
-            let toolbox = checked.rulebook.toolbox(&request)?;
-            let mounts = given::mounts(&checked, &request.mounts)?;
-            given::check(&checked, &toolbox, &request, &mounts).map(|()| request)
-        };
-        request = crate::offload::run(check).await?;
+        request = check_given(&profile, request).await?;
         if !request.files.is_empty() {
             let patience = Duration::from_secs_f64(profile.limits.timeout_seconds);
             worker = Some(begin_fresh(&profile, &request, None, None, patience).await?);
@@ -125,6 +119,20 @@ pub async fn open_session(server: &Server, request: Request) -> Result<String, R
         }
     }
     server.sessions.open(&request, profile, worker, &server.budget)
+}
+
+/// Returns a request that opens a session, if its files, inputs and mounts can be given to one.
+pub async fn check_given(
+    profile: &Arc<Profile>,
+    request: Arc<Request>,
+) -> Result<Arc<Request>, RunError> {
+    let profile = profile.clone();
+    let check = move || {
+        let toolbox = profile.rulebook.toolbox(&request)?;
+        let mounts = given::mounts(&profile, &request.mounts)?;
+        given::check(&profile, &toolbox, &request, &mounts).map(|()| request)
+    };
+    offload::run(check).await
 }
 
 /// Lets a closed session's interpreter exit as it does after a script, so that open files are

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::profile::Profile;
 use super::request::{Request, RunError};
 use crate::config::Mount;
@@ -17,7 +19,7 @@ pub type Inputs = BTreeMap<String, Json>;
 const NAMED: usize = 30;
 
 /// What code finds when it starts, without the content.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Inventory {
     pub files: Names,
     pub inputs: Names,
@@ -26,7 +28,7 @@ pub struct Inventory {
 }
 
 /// The first of some names, and how many more there are.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Names {
     first: Vec<String>,
     more: usize,

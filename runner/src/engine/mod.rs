@@ -40,6 +40,8 @@ mod server;
 mod examination;
 mod execution;
 
+mod snapshots;
+
 mod run;
 
 mod runner;
@@ -50,3 +52,4 @@ pub use describe::{Description, Search};
 pub use request::{ApprovalRequest, Host, NoHost, Request, RunError, Stream};
 pub use roster::{RunInfo, Stage};
 pub use runner::Runner;
+pub use snapshots::Saved;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
@@ -18,15 +19,20 @@ use super::roster::RunInfo;
 use super::run::Run;
 use super::server::Server;
 use super::sessions::Session;
+use super::snapshots::{self, Gates, Occasion, Saved};
 use crate::capacity::{Budget, Held};
 use crate::config::{Config, Limits};
 use crate::offload;
 use crate::outcome::{Outcome, Verdict};
 use crate::policy::PolicySet;
 use crate::reload::{Change, PolicySets};
+use crate::store::Snapshots;
 use crate::telemetry::metrics;
 use crate::tools::ToolSpec;
 use crate::worker::{Confinement, Demand, Interpreter};
+
+/// How often snapshots that have lapsed are removed.
+const SNAPSHOT_SWEEP: Duration = Duration::from_secs(60);
 
 /// Runs code. Clones share everything; the last one's drop ends all its processes.
 ///
@@ -39,6 +45,7 @@ struct Inner {
     /// The top level's, which no swap changes.
     workers: Arc<Workers>,
     configuration: watch::Sender<Arc<Config>>,
+    waking: Gates,
     hangup: Arc<Notify>,
     background: DropGuard,
     runtime: Handle,
@@ -83,13 +90,18 @@ impl Runner {
     ) -> Result<Held<Outcome>, RunError> {
         let server = &self.0.server;
         let _working = server.work.token();
-        let ended = async { Run::admit(server, request, host)?.execute().await }.await;
+        let ended = async {
+            self.wake_session(&request).await?;
+            Run::admit(server, request, host)?.execute().await
+        }
+        .await;
         ended.inspect_err(|refusal| metrics().run_refused(refusal.reason()))
     }
 
     /// Asks the policies, and runs nothing.
     pub async fn check(&self, request: Request) -> Result<Verdict, RunError> {
         let _working = self.0.server.work.token();
+        self.wake_session(&request).await?;
         Run::admit(&self.0.server, request, &NoHost)?.check().await
     }
 
@@ -131,6 +143,48 @@ impl Runner {
         open_session(self.make_room_for_a_session()?, request).await
     }
 
+    /// Saves a session as it is once its earlier calls have ended. The session goes on, also if
+    /// the future is dropped.
+    pub async fn save_session(&self, id: &str, caller: Option<&str>) -> Result<Saved, RunError> {
+        let (session, caller) = (Some(id.into()), caller.map(Into::into));
+        let (request, inner) = (Request { session, caller, ..Request::default() }, self.0.clone());
+        self.wake_session(&request).await?;
+        self.to_its_end(async move { snapshots::save(&inner.server, &request).await }).await
+    }
+
+    /// As [`Self::open_session_with`], from a snapshot of the caller's, whose profile it gets. Files
+    /// and inputs are added to those saved. Mounts, if there are any, replace those saved.
+    pub async fn open_snapshot(&self, id: &str, request: Request) -> Result<String, RunError> {
+        let _working = self.0.server.work.token();
+        snapshots::open(self.make_room_for_a_session()?, id, request).await
+    }
+
+    /// False if the caller has no such snapshot. Sessions that were opened from it go on.
+    pub async fn delete_snapshot(&self, id: &str, caller: Option<&str>) -> Result<bool, RunError> {
+        snapshots::delete(&self.0.server, id, caller, Snapshots::delete).await
+    }
+
+    /// With `save_sessions`, restores the session of `request` if it is in the store, and says
+    /// whether it was. Running, checking and saving do this by themselves; describing does not.
+    pub async fn wake_session(&self, request: &Request) -> Result<bool, RunError> {
+        let Inner { server, waking, .. } = &*self.0;
+        let Some(id) = request.session.as_ref().filter(|_| server.config.store.save_sessions)
+        else {
+            return Ok(false);
+        };
+        if !waking.is_waking(id) && server.sessions.find(id, request.caller.as_deref()).is_ok() {
+            return Ok(false);
+        }
+        let (id, caller, profile) = (id.clone(), request.caller.clone(), request.profile.clone());
+        let who = server.profiles.get(profile.as_deref())?.claimant(caller.as_deref());
+        let (place, _hold) = self.make_room_for_a_session()?.admit(request, &who)?;
+        let (gate, inner) = (waking.pass(&id).await, self.0.clone());
+        let request = Request { caller, profile, ..Request::default() };
+        let woken =
+            async move { (snapshots::wake(&inner.server, &id, request, place).await, gate) };
+        self.to_its_end(Box::pin(woken)).await.0
+    }
+
     /// Closes a session, and cancels its run if one is under way. Otherwise its interpreter exits
     /// as it does after a script. The outcome says what that printed and wrote, if anything.
     pub async fn end_session(
@@ -138,10 +192,14 @@ impl Runner {
         id: &str,
         caller: Option<&str>,
     ) -> Result<Option<Outcome>, RunError> {
-        Ok(self.close_held(id, caller)?.await.map(|ending| ending.value))
+        match self.close_held(id, caller) {
+            Ok(ending) => Ok(ending.await.map(|ending| ending.value)),
+            Err(unknown) => self.close_saved(id, caller, unknown).await.map(|()| None),
+        }
     }
 
-    /// As [`Self::end_session`], without waiting for the interpreter.
+    /// As [`Self::end_session`], without waiting for the interpreter, and so only for a session
+    /// that is not in the store.
     pub fn close_session(&self, id: &str, caller: Option<&str>) -> Result<(), RunError> {
         self.close_held(id, caller).map(drop)
     }
@@ -152,6 +210,18 @@ impl Runner {
         caller: Option<&str>,
     ) -> Result<impl Future<Output = Option<Held<Outcome>>> + use<>, RunError> {
         Ok(self.close(self.0.server.sessions.find(id, caller)?))
+    }
+
+    /// For a session that is `unknown` here, and that `save_sessions` may have put in the store.
+    pub(crate) async fn close_saved(
+        &self,
+        id: &str,
+        caller: Option<&str>,
+        unknown: RunError,
+    ) -> Result<(), RunError> {
+        let server = &self.0.server;
+        let delete = snapshots::delete(server, id, caller, Snapshots::delete_session);
+        (server.config.store.save_sessions && delete.await?).then_some(()).ok_or(unknown)
     }
 
     /// The profile that a session was opened with, and a token that is cancelled when it closes.
@@ -225,12 +295,16 @@ impl Runner {
         server.scheduler.is_open() && has_workers && server.audit.is_writable()
     }
 
-    /// Refuses new runs, waits for those under way, ends the sessions, and then every process.
+    /// Refuses new runs, waits for those under way, saves or ends the sessions, and then ends
+    /// every process.
     pub async fn drain(&self) {
         let server = &self.0.server;
         server.scheduler.close();
         server.work.close();
+        self.save_all_sessions().await;
         server.work.wait().await;
+        // Some may have been opening.
+        self.save_all_sessions().await;
         join_all(server.sessions.all().into_iter().map(|it| async { drop(self.close(it).await) }))
             .await;
         server.work.wait().await;
@@ -263,6 +337,7 @@ impl Runner {
             workers: profiles.default.workers.clone(),
             configuration: watch::Sender::new(config.clone()),
             server: Server::new(config, profiles, demand == Demand::Steady)?,
+            waking: Gates::default(),
             hangup: Arc::default(),
             background: CancellationToken::new().drop_guard(),
             runtime: Handle::current(),
@@ -286,8 +361,7 @@ impl Runner {
             };
             Some(offload::if_large(bytes, word).await)
         };
-        let ending = self.0.server.work.spawn_on(ending, &self.0.runtime);
-        async { offload::joined(ending.await).await }
+        self.to_its_end(ending)
     }
 
     /// What the file no longer has is taken away first, so that nothing that is slow or broken in
@@ -318,14 +392,41 @@ impl Runner {
     }
 
     fn expire_sessions(&self) {
-        self.0.server.sessions.expired().into_iter().for_each(|idle| drop(self.close(idle)));
+        for idle in self.0.server.sessions.expired() {
+            if !self.config().store.save_sessions {
+                drop(self.close(idle));
+            } else if let Some(state) = idle.state_if_idle() {
+                drop(self.put_away(idle, Occasion::Idle(state)));
+            }
+        }
+    }
+
+    async fn save_all_sessions(&self) {
+        if self.config().store.save_sessions {
+            let all = self.0.server.sessions.all().into_iter();
+            join_all(all.map(|session| self.put_away(session, Occasion::Drain))).await;
+        }
+    }
+
+    fn put_away(&self, session: Arc<Session>, occasion: Occasion) -> impl Future + use<> {
+        let inner = self.0.clone();
+        self.to_its_end(async move { snapshots::put_away(&inner.server, session, occasion).await })
+    }
+
+    /// The work goes on whether or not the future is awaited.
+    fn to_its_end<F: Future<Output: Send> + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        let task = self.0.server.work.spawn_on(work, &self.0.runtime);
+        async { offload::joined(task.await).await }
     }
 
     /// Holds the runner only weakly, so that dropping it ends this too.
     fn upkeep(&self) -> impl Future<Output = ()> + use<> {
         let weak: Weak<Inner> = Arc::downgrade(&self.0);
         let (sessions, period) = (weak.clone(), self.0.server.sessions.sweep_period());
-        let idle = weak.clone();
+        let (idle, stored) = (weak.clone(), weak.clone());
         let release = crate::memory::release_when_idle(move || {
             let server = &idle.upgrade()?.server;
             server.work.is_empty().then(|| server.scheduler.arrivals())
@@ -343,8 +444,15 @@ impl Runner {
                 sessions.upgrade().map(Self).inspect(Self::expire_sessions);
             }
         };
+        let lapsing = async move {
+            loop {
+                tokio::time::sleep(SNAPSHOT_SWEEP).await;
+                let in_use = stored.upgrade().filter(|it| it.server.snapshots.is_in_use());
+                in_use.inspect(|it| snapshots::sweep(&it.server));
+            }
+        };
         async move {
-            tokio::join!(reloads, expiry, release);
+            tokio::join!(reloads, expiry, lapsing, release);
         }
     }
 }

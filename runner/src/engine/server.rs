@@ -14,7 +14,7 @@ use super::sessions::{Session, Sessions};
 use crate::audit::AuditLog;
 use crate::capacity::{Budget, Claimant, Full, Hold, Place, Scheduler};
 use crate::config::{Config, Limits};
-use crate::store::Store;
+use crate::store::{Snapshots, Store};
 use crate::telemetry::Tracer;
 
 pub struct Server {
@@ -25,6 +25,7 @@ pub struct Server {
     pub sessions: Sessions,
     pub audit: AuditLog,
     pub store: Arc<Store>,
+    pub snapshots: Snapshots,
     /// The totals that policies keep across runs.
     pub budgets: Budgets,
     pub roster: Roster,
@@ -43,9 +44,10 @@ impl Server {
         Ok(Self {
             scheduler: Scheduler::new(limits.concurrent_runs, limits.queued_runs),
             budget: Budget::new(limits.runner_memory_bytes),
-            sessions: Sessions::new(limits),
+            sessions: Sessions::new(limits, config.store.save_sessions),
             audit: AuditLog::open(&config)?,
             budgets: Budgets::new(store.clone(), work.clone()),
+            snapshots: Snapshots::new(store.clone(), &config),
             store,
             roster: Roster::default(),
             tracer: Tracer::start(&config)?,

@@ -274,6 +274,7 @@ impl<'a> Supervisor<'a> {
                 self.services.push_back(answer.map(move |answer| (number, answer)).boxed());
                 return None;
             }
+            Ok(FromWorker::Snapshot(_)) => return Some(End::broken(Violation::Malformed)),
             Ok(FromWorker::Exiting) => {
                 self.is_exiting = true;
                 return None;

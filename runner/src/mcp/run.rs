@@ -93,6 +93,9 @@ async fn execute(
     if opens {
         request.session = Some(open_session(&runner, &identity).await?);
     } else if let Some(id) = &request.session {
+        if runner.wake_session(&request).await? {
+            close_when_revoked(&runner, &identity, id)?;
+        }
         // A request without a profile would get the session's, which an earlier token chose.
         if runner.session(id, identity.caller.as_deref())?.0 != identity.profile {
             return Err(RunError::Invalid("the session was opened with another profile".into()));
@@ -123,14 +126,18 @@ async fn execute(
     Ok(Finished { outcome: ended?, session })
 }
 
-/// The session closes when its caller is revoked, which frees its worker and its place.
 async fn open_session(runner: &Runner, identity: &Identity) -> Result<String, RunError> {
     let id = runner.open_session_with(identity.request()).await?;
-    let (_, closed) = runner.session(&id, identity.caller.as_deref())?;
-    let (runner, identity, session) = (runner.clone(), identity.clone(), id.clone());
+    close_when_revoked(runner, identity, &id).map(|()| id)
+}
+
+/// That frees the session's worker and its place.
+fn close_when_revoked(runner: &Runner, identity: &Identity, id: &str) -> Result<(), RunError> {
+    let (_, closed) = runner.session(id, identity.caller.as_deref())?;
+    let (runner, identity, session) = (runner.clone(), identity.clone(), id.to_owned());
     tokio::spawn(closed.run_until_cancelled_owned(async move {
         identity.revoked().await;
         let _ = runner.close_session(&session, identity.caller.as_deref());
     }));
-    Ok(id)
+    Ok(())
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::call::Call;
 use super::origins::Provenance;
@@ -14,7 +15,8 @@ pub(super) const KEPT_BYTES: usize = 32 << 20;
 
 /// The calls of a run or a session so far. A clone costs nothing and is a snapshot: it does not
 /// see later calls or statuses.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Saved", into = "Saved")]
 pub struct CallHistory {
     log: Arc<Mutex<Log>>,
     /// How many of the log's changes this value has seen.
@@ -37,6 +39,13 @@ struct Entry {
     arguments: Option<Json>,
     pushed_at: u64,
     settled: Option<(u64, Status)>,
+}
+
+/// As a saved session keeps it.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    calls: Vec<(String, Option<Json>, Option<Status>)>,
+    provenance: Option<Provenance>,
 }
 
 /// A call as one snapshot sees it.
@@ -155,6 +164,24 @@ impl CallHistory {
 
     fn lock(&self) -> MutexGuard<'_, Log> {
         self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl From<CallHistory> for Saved {
+    fn from(history: CallHistory) -> Self {
+        let calls = history.map(None, |it| (it.tool.into(), it.arguments.cloned(), it.status));
+        Self { calls, provenance: history.provenance }
+    }
+}
+
+impl From<Saved> for CallHistory {
+    fn from(Saved { calls, provenance }: Saved) -> Self {
+        let mut history = Self { provenance, ..Self::default() };
+        for (tool, arguments, status) in calls {
+            let index = history.change(|log| log.push(&tool, arguments));
+            status.inspect(|status| history.set_status(index, *status));
+        }
+        history
     }
 }
 

@@ -5,12 +5,14 @@
 //! of each tool's answers, and an argument has an origin if all its leaves are found there.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::Hasher;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use siphasher::sip::SipHasher13;
 
 use super::call::Call;
 use super::context::Context;
@@ -28,19 +30,23 @@ const DIGEST_BYTES: usize = 40;
 /// No float needs more. Further digits would carry data, and still compare equal.
 const MAX_FLOAT_CHARS: usize = 24;
 
-/// The key is secret, so code cannot search for a value that shares another's digest.
-static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+/// It is secret, so code cannot search for a value that shares another's digest. A saved session
+/// keeps the one that its digests were made with.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Key([u64; 2]);
 
 /// What the code of a run or session has been given. Clones share it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Provenance(Arc<Mutex<Sources>>);
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 struct Sources {
+    key: Key,
     /// By origin.
     given: BTreeMap<String, Leaves>,
     /// Too large to digest on the thread that handed them in. The next call does it.
     undigested: Vec<(String, Json)>,
+    #[serde(skip)]
     code: (Weak<Program>, Leaves),
     digests: usize,
 }
@@ -48,7 +54,6 @@ struct Sources {
 /// How often each value occurs, by its digest. A key is there too, and counts 0.
 type Leaves = FxHashMap<u64, u32>;
 
-#[derive(Hash)]
 enum Leaf<'a> {
     Text(&'a str),
     /// As it is written.
@@ -109,16 +114,18 @@ impl Provenance {
     pub fn trace(&self, program: &Arc<Program>, context: &Context, call: &Call) -> Origins {
         self.settle();
         let mut sources = self.lock();
+        let key = sources.key;
         if !std::ptr::eq(sources.code.0.as_ptr(), &**program) {
-            sources.code = (Arc::downgrade(program), literals(program));
+            sources.code = (Arc::downgrade(program), literals(program, key));
         }
         let (code, parameters) = (&sources.code.1, LazyLock::new(|| parameters(context, call)));
         let trace = |(name, value): (String, &RawValue)| {
             let mut leaves = Leaves::default();
-            let is_whole = count(value.get(), &mut leaves, MAX_DIGESTS);
+            let is_whole = count(value.get(), key, &mut leaves, MAX_DIGESTS);
             // A name can carry data as well as a value can.
-            if !code.contains_key(&digest(Leaf::Text(&name))) && !parameters.contains_key(&name) {
-                leaves.entry(digest(Leaf::Text(&name))).or_default();
+            if !code.contains_key(&key.digest(Leaf::Text(&name))) && !parameters.contains_key(&name)
+            {
+                leaves.entry(key.digest(Leaf::Text(&name))).or_default();
             }
             // No leaf may be used more often than it occurs, or two of them could spell anything.
             let is_within = |source: &Leaves| {
@@ -146,7 +153,7 @@ impl Sources {
     fn digest(&mut self, origin: String, value: &Json) {
         let leaves = self.given.entry(origin).or_default();
         let of_others = self.digests - leaves.len();
-        count(value.as_str(), leaves, MAX_DIGESTS - of_others);
+        count(value.as_str(), self.key, leaves, MAX_DIGESTS - of_others);
         self.digests = of_others + leaves.len();
     }
 }
@@ -161,7 +168,7 @@ fn parameters(context: &Context, call: &Call) -> BTreeMap<String, IgnoredAny> {
     schema.and_then(|json| json.to::<Schema>().ok()).map(|it| it.properties).unwrap_or_default()
 }
 
-fn literals(program: &Program) -> Leaves {
+fn literals(program: &Program, key: Key) -> Leaves {
     let (tree, mut leaves) = (program.tree(), Leaves::default());
     // Code can write data to a file, and import that as a helper.
     let is_own = |node: &Node| node.span.start as usize <= program.own_source().len();
@@ -170,13 +177,13 @@ fn literals(program: &Program) -> Leaves {
         let parent = node.parent.map(|parent| &tree[parent as usize]);
         let is_negated = parent
             .is_some_and(|it| it.kind == NodeKind::UnaryOp && it.value.as_deref() == Some("-"));
-        let mut add = |json: &str| _ = count(json, &mut leaves, usize::MAX);
+        let mut add = |json: &str| _ = count(json, key, &mut leaves, usize::MAX);
         match (node.kind, node.value.as_deref()) {
             (NodeKind::Constant, Some(json)) if is_negated => add(&format!("-{json}")),
             (NodeKind::Constant, Some(json)) => add(json),
             (NodeKind::List | NodeKind::Tuple | NodeKind::Dict, _) if !has_children => add("[]"),
             (NodeKind::Keyword, Some(name)) => {
-                _ = leaves.entry(digest(Leaf::Text(name))).or_default()
+                _ = leaves.entry(key.digest(Leaf::Text(name))).or_default()
             }
             _ => {}
         }
@@ -185,10 +192,10 @@ fn literals(program: &Program) -> Leaves {
 }
 
 /// Adds the leaves and keys of `json`, until there are `most`. Says whether that was all of them.
-fn count(json: &str, leaves: &mut Leaves, most: usize) -> bool {
+fn count(json: &str, key: Key, leaves: &mut Leaves, most: usize) -> bool {
     let mut is_whole = true;
     let mut add = |leaf: Leaf, times: u32| {
-        let leaf = digest(leaf);
+        let leaf = key.digest(leaf);
         if leaves.len() < most || leaves.contains_key(&leaf) {
             let occurs = leaves.entry(leaf).or_default();
             *occurs = occurs.saturating_add(times);
@@ -224,6 +231,27 @@ fn number<'a>(token: &Token<'a>) -> Leaf<'a> {
     float.map_or(Leaf::Number(token.raw), |float| Leaf::Float(float.to_bits()))
 }
 
-fn digest(leaf: Leaf) -> u64 {
-    KEY.hash_one(leaf)
+impl Default for Key {
+    fn default() -> Self {
+        let random = || getrandom::u64().expect("the system provides random numbers");
+        static OWN: std::sync::OnceLock<Key> = std::sync::OnceLock::new();
+        *OWN.get_or_init(|| Self([random(), random()]))
+    }
+}
+
+impl Key {
+    /// Digests are stored, so this must give the same on every machine and in every release.
+    fn digest(self, leaf: Leaf) -> u64 {
+        let (kind, bytes): (u8, &[u8]) = match leaf {
+            Leaf::Text(text) => (0, text.as_bytes()),
+            Leaf::Number(digits) => (1, digits.as_bytes()),
+            Leaf::Float(bits) => (2, &bits.to_le_bytes()),
+            Leaf::Word(letter) => (3, &[letter]),
+            Leaf::Empty => (4, &[]),
+        };
+        let mut hasher = SipHasher13::new_with_keys(self.0[0], self.0[1]);
+        hasher.write_u8(kind);
+        hasher.write(bytes);
+        hasher.finish()
+    }
 }

@@ -16,7 +16,7 @@ use super::params::{Failure, Method};
 use crate::capacity::{Held, Hold};
 use crate::json::Json;
 use crate::rpc::message::INVALID_REQUEST;
-use crate::{Outcome, Request, Runner, offload};
+use crate::{Outcome, Request, RunError, Runner, offload};
 
 const INTERNAL_ERROR: i32 = -32603;
 
@@ -54,7 +54,12 @@ impl Methods {
             }
             (Ok(Method::CloseSession(session)), _) => match runner.close_held(&session, None) {
                 Ok(ending) => return self.spawn(id, ending.map(closed)),
-                Err(error) => Err(error.into()),
+                Err(unknown) => {
+                    return self.spawn(id, async move {
+                        runner.close_saved(&session, None, unknown).await?;
+                        closed(None)
+                    });
+                }
             },
             (_, None) => return tracing::warn!("a request without an id was ignored"),
             (Ok(Method::Execute(request)), Some(id)) => match self.execute(id, request) {
@@ -69,17 +74,35 @@ impl Methods {
                 });
             }
             (Ok(Method::Describe(request)), _) => {
-                // Awaited here, so that a client cannot have many of these at work at once.
-                let described = offload::run(move || runner.describe_for(&request)).await;
-                return self.spawn(id, async { Ok((described?, usize::MAX, None)) });
+                return self.tell(id, request, Runner::describe_for).await;
             }
             (Ok(Method::FindTools(request, query)), _) => {
-                let found = offload::run(move || runner.find_tools(&request, &query)).await;
-                return self.spawn(id, async { Ok((json!({"text": found?}), usize::MAX, None)) });
+                let find = move |runner: &Runner, request: &Request| {
+                    Ok(json!({"text": runner.find_tools(request, &query)?}))
+                };
+                return self.tell(id, request, find).await;
             }
-            (Ok(Method::OpenSession(request)), _) => {
+            (Ok(Method::OpenSession(snapshot, request)), _) => {
                 return self.spawn(id, async move {
-                    Ok((json!({"session": runner.open_session_with(request).await?}), 0, None))
+                    let session = match snapshot {
+                        Some(snapshot) => runner.open_snapshot(&snapshot, request).await,
+                        None => runner.open_session_with(request).await,
+                    };
+                    Ok((json!({"session": session?}), 0, None))
+                });
+            }
+            (Ok(Method::SaveSession(session)), _) => {
+                let saving =
+                    async move { Ok((runner.save_session(&session, None).await?, 0, None)) };
+                return self.spawn(id, saving);
+            }
+            (Ok(Method::DeleteSnapshot(snapshot)), _) => {
+                return self.spawn(id, async move {
+                    Ok((
+                        json!({"deleted": runner.delete_snapshot(&snapshot, None).await?}),
+                        0,
+                        None,
+                    ))
                 });
             }
             (Err(failure), _) => Err(failure),
@@ -115,6 +138,28 @@ impl Methods {
             Ok((outcome, bytes, Some(hold)))
         });
         Ok(())
+    }
+
+    /// Answers with what `work` says about a run such as `request`.
+    async fn tell<T: Serialize + Send + 'static>(
+        &self,
+        id: Option<Json>,
+        request: Request,
+        work: impl FnOnce(&Runner, &Request) -> Result<T, RunError> + Send + 'static,
+    ) {
+        let runner = self.runner.clone();
+        let is_here = request.session.as_ref().is_none_or(|it| runner.session(it, None).is_ok());
+        let told = async move {
+            runner.wake_session(&request).await?;
+            Ok((offload::run(move || work(&runner, &request)).await?, usize::MAX, None))
+        };
+        if is_here {
+            // Awaited here, so that a client cannot have many of these at work at once.
+            self.spawn(id, std::future::ready(told.await));
+        } else {
+            // Restoring a session waits in the queue, whose runs need their tools' answers read.
+            self.spawn(id, told);
+        }
     }
 
     /// Every request gets its one answer, even from work that panics.

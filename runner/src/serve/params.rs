@@ -24,7 +24,10 @@ pub enum Method {
     Check(Request),
     Describe(Request),
     FindTools(Request, String),
-    OpenSession(Request),
+    /// From a snapshot, if one is named.
+    OpenSession(Option<String>, Request),
+    SaveSession(String),
+    DeleteSnapshot(String),
     CloseSession(String),
     Cancel(Json),
 }
@@ -68,6 +71,7 @@ struct Describe {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Open {
+    snapshot: Option<String>,
     profile: Option<String>,
     files: Option<Vec<GivenFile>>,
     inputs: Option<BTreeMap<String, Json>>,
@@ -76,8 +80,14 @@ struct Open {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Close {
+struct OfSession {
     session: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OfSnapshot {
+    snapshot: String,
 }
 
 #[derive(Deserialize)]
@@ -98,7 +108,8 @@ impl Method {
                 let Describe { query, tools, toolset, profile, files, inputs, mounts, session } =
                     read(params)?;
                 let with_tools = Request { session, ..with_tools(tools, toolset, toolsets)? };
-                let request = Open { profile, files, inputs, mounts }.add_to(with_tools);
+                let request =
+                    Open { snapshot: None, profile, files, inputs, mounts }.add_to(with_tools);
                 match (name, query) {
                     ("describe", None) => Ok(Self::Describe(request)),
                     ("find_tools", Some(query)) => Ok(Self::FindTools(request, query)),
@@ -108,14 +119,19 @@ impl Method {
                     }
                 }
             }
-            "session.open" => {
-                read::<Open>(params).map(|it| Self::OpenSession(it.add_to(Request::default())))
+            "session.open" => read::<Open>(params)
+                .map(|mut it| Self::OpenSession(it.snapshot.take(), it.add_to(Request::default()))),
+            "session.save" => read(params).map(|OfSession { session }| Self::SaveSession(session)),
+            "snapshot.delete" => {
+                read(params).map(|OfSnapshot { snapshot }| Self::DeleteSnapshot(snapshot))
             }
-            "session.close" => read(params).map(|Close { session }| Self::CloseSession(session)),
+            "session.close" => {
+                read(params).map(|OfSession { session }| Self::CloseSession(session))
+            }
             "cancel" => read(params).map(|Cancel { run }| Self::Cancel(run)),
             _ => {
-                let known =
-                    "execute, check, describe, find_tools, session.open, session.close and cancel";
+                let known = "execute, check, describe, find_tools, session.open, session.save, \
+                     session.close, snapshot.delete and cancel";
                 Err(Failure(METHOD_NOT_FOUND, format!("no method {name:.100?}; there are {known}")))
             }
         }
@@ -160,7 +176,7 @@ impl Open {
 impl Code {
     fn request(self, toolsets: &Toolsets) -> Result<Request, Failure> {
         let Self { profile, files, inputs, mounts, .. } = self;
-        Ok(Open { profile, files, inputs, mounts }.add_to(Request {
+        Ok(Open { snapshot: None, profile, files, inputs, mounts }.add_to(Request {
             code: self.code,
             session: self.session,
             end_session: self.end_session.unwrap_or_default(),

@@ -8,6 +8,7 @@ use crate::config::{Config, Location};
 use crate::folders;
 
 const USUAL_NAME: &str = "store.db";
+const SNAPSHOTS: &str = "-snapshots";
 
 /// The paths through which code could change the store. They need not exist. The usual file is
 /// always among them, since this user's other runners keep their budgets there.
@@ -15,7 +16,8 @@ pub fn sensitive_paths(config: &Config) -> Vec<PathBuf> {
     let mut paths = Vec::from_iter(folders::state_path());
     match config.store.location() {
         Ok(Location::File(file)) => {
-            paths.extend(with_journals(&dunce::canonicalize(&file).unwrap_or(file.clone())));
+            let real = dunce::canonicalize(&file).unwrap_or(file.clone());
+            paths.extend(with_journals(&real).into_iter().chain([beside(&real, SNAPSHOTS)]));
             paths.push(file);
         }
         Ok(Location::Server(server)) => paths.extend(server.roots),
@@ -59,10 +61,32 @@ pub fn make_private(file: &Path) -> Result<PathBuf> {
     Ok(file)
 }
 
+/// The folder for the bytes of an existing database's snapshots, closed to other users.
+pub fn make_snapshot_folder(database: &Path) -> Result<PathBuf> {
+    let path = beside(&dunce::canonicalize(database)?, SNAPSHOTS);
+    let mut folder = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+    folder.recursive(true).create(&path).with_context(|| format!("cannot create {path:?}"))?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, PermissionsExt};
+        let found = path.symlink_metadata()?;
+        let is_ours = found.uid() == rustix::process::geteuid().as_raw();
+        anyhow::ensure!(found.is_dir() && is_ours, "{path:?} must be a folder of this user's");
+        if found.mode() & 0o077 != 0 {
+            std::fs::set_permissions(&path, PermissionsExt::from_mode(0o700))?;
+        }
+    }
+    Ok(path)
+}
+
 fn with_journals(file: &Path) -> [PathBuf; 4] {
-    ["", "-wal", "-shm", "-journal"].map(|ending| {
-        let mut name = file.as_os_str().to_owned();
-        name.push(ending);
-        name.into()
-    })
+    ["", "-wal", "-shm", "-journal"].map(|ending| beside(file, ending))
+}
+
+fn beside(file: &Path, ending: &str) -> PathBuf {
+    let mut name = file.as_os_str().to_owned();
+    name.push(ending);
+    name.into()
 }

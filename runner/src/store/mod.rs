@@ -1,12 +1,14 @@
 //! State that outlasts a run: in a SQLite file, or in PostgreSQL for replicas. Everything here
 //! blocks. The SQL is written once, over the few differences that `connection` names.
 
+mod blobs;
 mod connection;
 mod files;
 mod ledger;
 mod pool;
 mod postgres;
 mod schema;
+mod snapshots;
 mod sqlite;
 #[cfg(test)]
 mod tests;
@@ -15,3 +17,4 @@ mod tls;
 pub use files::sensitive_paths;
 pub use ledger::{Ledger, Receipt};
 pub use pool::{Failed, Store};
+pub use snapshots::{Draft, Label, Refusal, Snapshots, Stored, Taking};

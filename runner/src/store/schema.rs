@@ -24,7 +24,30 @@ const BUDGETS: &[&str] = &[
     "INSERT INTO codeward_format VALUES (1)",
 ];
 
-const PAUSED_RUNS_AND_SAVED_SESSIONS: &[&str] = &[];
+const PAUSED_RUNS_AND_SAVED_SESSIONS: &[&str] = &[
+    "CREATE TABLE codeward_snapshots (
+        id TEXT PRIMARY KEY,
+        caller TEXT NOT NULL,
+        profile TEXT NOT NULL,
+        session TEXT NOT NULL,
+        python TEXT NOT NULL,
+        format BIGINT NOT NULL,
+        history_bytes BIGINT NOT NULL,
+        bytes BIGINT NOT NULL,
+        checksum BIGINT NOT NULL,
+        left_out TEXT NOT NULL,
+        taken_until BIGINT NOT NULL,
+        lapses_at BIGINT NOT NULL
+    )",
+    "CREATE INDEX codeward_snapshots_by_session ON codeward_snapshots (session)",
+    "CREATE INDEX codeward_snapshots_by_age ON codeward_snapshots (lapses_at)",
+    "CREATE TABLE codeward_snapshot_chunks (
+        snapshot TEXT NOT NULL REFERENCES codeward_snapshots ON DELETE CASCADE,
+        number BIGINT NOT NULL,
+        content <bytes> NOT NULL,
+        PRIMARY KEY (snapshot, number)
+    )",
+];
 
 /// Brings an empty or older store to this format, and refuses a newer one.
 pub fn prepare(connection: &mut dyn Connection) -> Result<()> {

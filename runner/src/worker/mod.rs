@@ -1,6 +1,7 @@
 //! Fresh, confined CPython processes, and everything that passes to and from them.
 //!
-//! Each of these imports only from the ones after it: `lease`, `meter`, `pool`, `confine`, `setup`,
+//! Each of these imports only from the ones after it: `transfer`, `lease`,
+//! `meter`, `pool`, `confine`, `setup`,
 //! `files`, `protocol`.
 
 mod confine;
@@ -13,6 +14,7 @@ mod protocol;
 mod reactor;
 mod setup;
 mod shim;
+mod transfer;
 
 pub use confine::Confinement;
 pub(crate) use files::given::check as check_files;
@@ -25,3 +27,4 @@ pub(crate) use pool::{Demand, Exit, Pool, Probed, Worker};
 pub(crate) use protocol::{Afterwards, Channel, FromWorker, Order, Service, ToWorker, Violation};
 pub(crate) use setup::environment::variable_names;
 pub use setup::interpreter::Interpreter;
+pub(crate) use transfer::Transfer;

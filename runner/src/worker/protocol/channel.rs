@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use tokio::io::AsyncReadExt;
 
@@ -52,6 +52,11 @@ impl Channel {
     pub fn send(&mut self, kind: ToWorker, number: u32, payload: &str) {
         self.outgoing.push(frame::header(kind, number, payload.len()));
         self.outgoing.push(payload.to_owned());
+    }
+
+    /// Queues bytes that the worker has asked to get in no frame.
+    pub fn send_unframed(&mut self, bytes: Bytes) {
+        self.outgoing.push(bytes);
     }
 
     /// Sends what fits now. An error means that the worker is gone.

@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use serde::Deserialize;
 
 use crate::json::Json;
@@ -14,6 +14,7 @@ use crate::outcome::CodeError;
 const HEADER: usize = 9;
 /// Room for an error report, which the shim clips, however small `result_bytes` is.
 const REPORT_BYTES: usize = 512 << 10;
+const CHUNK_BYTES: usize = 256 << 10;
 const NAME_BYTES: usize = 1024;
 
 /// What a worker says.
@@ -34,6 +35,17 @@ pub enum FromWorker {
     Failed(CodeError),
     /// `L`: the code ran into a limit.
     Exceeded(CodeError),
+    /// Only in answer to an order to save or to restore.
+    Snapshot(Piece),
+}
+
+/// What a worker says about a snapshot.
+#[derive(Debug)]
+pub enum Piece {
+    /// `B`: the next bytes of one that it writes. An empty one asks for the bytes of one to read.
+    Chunk(Bytes),
+    /// `K`: it is done, and has kept all but these.
+    LeftOut(Vec<String>),
 }
 
 /// Something that a confined worker cannot do for itself.
@@ -96,7 +108,8 @@ pub fn decode(input: &mut BytesMut, limit: usize) -> Result<Option<FromWorker>, 
     let Some(&kind) = input.first() else { return Ok(None) };
     let limit = match kind {
         b'C' | b'D' => limit,
-        b'X' | b'S' | b'E' | b'F' | b'L' => REPORT_BYTES,
+        b'B' => CHUNK_BYTES,
+        b'X' | b'S' | b'E' | b'K' | b'F' | b'L' => REPORT_BYTES,
         _ => return Err(Violation::Malformed),
     };
     let Some(mut header) = input.get(1..HEADER) else { return Ok(None) };
@@ -134,6 +147,8 @@ fn interpret(kind: u8, number: u32, payload: &[u8]) -> Option<FromWorker> {
             }
         })),
         b'E' => FromWorker::Exiting,
+        b'B' => FromWorker::Snapshot(Piece::Chunk(Bytes::copy_from_slice(payload))),
+        b'K' => FromWorker::Snapshot(Piece::LeftOut(serde_json::from_slice(payload).ok()?)),
         b'F' => FromWorker::Failed(serde_json::from_slice(payload).ok()?),
         _ => FromWorker::Exceeded(serde_json::from_slice(payload).ok()?),
     })

@@ -5,5 +5,5 @@ mod frame;
 mod order;
 
 pub use channel::{Channel, Socket};
-pub use frame::{FromWorker, Service, ToWorker, Violation};
+pub use frame::{FromWorker, Piece, Service, ToWorker, Violation};
 pub use order::{Afterwards, Order};

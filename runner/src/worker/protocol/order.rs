@@ -71,6 +71,11 @@ impl Order {
         Self::new(program, &Offer::default().for_code("", true), Inputs::new(), Afterwards::Exit)
     }
 
+    /// For work other than running code.
+    pub fn of(fields: &impl Serialize) -> Self {
+        Self(Json::of(fields))
+    }
+
     pub fn payload(&self) -> &Json {
         &self.0
     }

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # The kinds of frame; `frame.rs` describes them.
 RUN, ANSWER, REFUSAL = b"RAN"
 CALL, ABANDON, SERVICE, EXITING, DONE, FAILED, EXCEEDED = b"CXSEDFL"
+CHUNK, LEFT_OUT = b"BK"
 
 _HEADER = Struct("<BII")
 _CHUNK = 1 << 16
@@ -58,6 +59,16 @@ class Channel:
     def send(self, kind: int, number: int, payload: bytes) -> None:
         with self._writing:
             self._socket.sendall(_HEADER.pack(kind, number, len(payload)) + payload)
+
+    def send_large(self, kind: int, payload: memoryview) -> None:
+        """As `send`, with no copy."""
+        with self._writing:
+            self._socket.sendall(_HEADER.pack(kind, 0, len(payload)))
+            self._socket.sendall(payload)
+
+    def receive_into(self, memory: memoryview) -> int:
+        """For bytes that come in no frame. No code may have run yet, as its threads could read."""
+        return self._socket.recv_into(memory) or os._exit(1)
 
     def next_run(self) -> bytes:
         return self._wait(self._runs)[1]

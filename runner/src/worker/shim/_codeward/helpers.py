@@ -23,6 +23,27 @@ def provide(helpers: dict[str, tuple[str, str]]) -> None:
         sys.meta_path.insert(0, _Importer)
 
 
+def provided() -> dict[str, tuple[str, str]]:
+    """The code's own, without the shim's."""
+    return {name: it for name, it in _helpers.items() if not name.startswith(f"{__package__}.")}
+
+
+def empty_module(name: str) -> Any:
+    """A helper's module before its code has run."""
+    from importlib.util import module_from_spec
+
+    spec: Any = _Importer.find_spec(name)
+    _remember_lines(name)
+    return module_from_spec(spec)
+
+
+def _remember_lines(name: str) -> None:
+    import linecache
+
+    file, source = _helpers[name]
+    linecache.cache[file] = (len(source), None, io.StringIO(source).readlines(), file)
+
+
 class _Importer:
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
@@ -40,8 +61,6 @@ class _Importer:
         return None
 
     def exec_module(self, module: Any) -> None:
-        import linecache
-
+        _remember_lines(module.__spec__.name)
         file, source = _helpers[module.__spec__.name]
-        linecache.cache[file] = (len(source), None, io.StringIO(source).readlines(), file)
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))

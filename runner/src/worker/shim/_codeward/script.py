@@ -49,6 +49,7 @@ class Script:
         self._modules: set[str] = set()
         self._loop: AbstractEventLoop | None = None
         self._folder = os.getcwd()
+        self._start: tuple[dict[str, str], list[str]] | None = None
         sys.argv[:] = ["script.py"]
         sys.modules["__main__"] = type(sys)("__main__")
         self._globals = vars(sys.modules["__main__"])
@@ -88,7 +89,11 @@ class Script:
     def run(self, request: bytes) -> tuple[Frame, bool]:
         """The report on one piece of code, and whether CPython's finalisation must follow."""
         order = decode(request)
+        if "snapshot" in order:
+            return self._transfer(order), False
         source, in_session = order["source"], order["afterwards"] == "wait"
+        if in_session:
+            self._note_start()
         self._pieces += 1
         file = "<code>" if self._pieces == 1 else f"<code {self._pieces}>"
         self._tools.declare(order["tools"], self._globals)
@@ -107,6 +112,31 @@ class Script:
             self._close_loop()
         _flush_output()
         return report, not in_session and ending.is_observable(self._modules)
+
+    def _note_start(self) -> None:
+        """A snapshot keeps only what the code has changed of these."""
+        self._start = self._start or (dict(os.environ), sys.path[:])
+
+    def _transfer(self, order: dict[str, Any]) -> Frame:
+        """Saves the session, or restores one."""
+        self._note_start()
+        package = f"{__package__}.snapshots"
+        if package not in sys.modules:
+            folder = os.path.join(failure.SHIM, "snapshots")
+            helpers.provide(
+                {
+                    f"{package}.{name}".removesuffix(".__init__"): (f"{folder}/{name}.py", source)
+                    for name, source in order["package"].items()
+                }
+            )
+        from .snapshots.session import Session
+
+        parts = dict(channel=self._channel, tools=self._tools, loop=self._loop, start=self._start)
+        session = Session(pieces=self._pieces, modules=self._modules, **parts)
+        report = session.perform(order)
+        self._pieces = session.pieces
+        self._channel.refuse_waiting(_RUN_ENDED)
+        return report
 
     def _evaluate(self, order: dict[str, Any], file: str, earlier: object) -> Frame:
         self._provide(order, file, order["afterwards"] == "wait")

@@ -57,7 +57,7 @@ class Tools:
             names, self._has_all = self._ask(None), True
         for name in names:
             if name not in self.functions:
-                self.functions[name] = self._function(name)
+                self.functions[name] = self.function(name)
                 namespace.setdefault(name, self.functions[name])
         if "help" in offer["needs"]:
             vars(builtins)["help"] = self._help
@@ -91,7 +91,7 @@ class Tools:
             raise ToolError(decode(payload))
         return decode(payload)
 
-    def _function(self, name: str) -> Callable[..., object]:
+    def function(self, name: str) -> Callable[..., object]:
         async def tool(*values: object, **keywords: object) -> Any:
             if values:
                 named = dict(zip(self._card(name)["parameters"], values))  # noqa: B905
