@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// How long the runner must have been idle.
 const QUIET: Duration = Duration::from_secs(1);
+/// Sessions and linked files expire while it is idle, so it releases again after so many of those.
+const AGAIN: u64 = 5;
 
 /// For the binary. Left alone, glibc learns to serve ever larger blocks from each thread's heap,
 /// where they stay once they are freed, so the runner would outgrow its budget.
@@ -26,16 +28,16 @@ pub(crate) fn release_freed() {
     }
 }
 
-/// Releases once after each spell of work. `progress` counts the work begun so far, and is `None`
+/// Releases after each spell of work. `progress` counts the work begun so far, and is `None`
 /// while any is under way. Never returns.
 pub(crate) async fn release_when_idle(progress: impl Fn() -> Option<u64>) {
-    let (mut last, mut released) = (None, progress());
+    let (first, mut last, mut idle) = (progress(), None, 0);
     loop {
         tokio::time::sleep(QUIET).await;
         let now = progress();
-        if now.is_some() && now == last && now != released {
+        idle = if now.is_some() && now == last && now != first { idle + 1 } else { 0 };
+        if idle % AGAIN == 1 {
             tokio::task::spawn_blocking(release_freed).await.ok();
-            released = now;
         }
         last = now;
     }

@@ -26,6 +26,8 @@ http.tokens = {{ alice.variable = "alice", bob.variable = "bob" }}
 [limits]
 timeout_seconds = {timeout}
 approval_timeout_seconds = {timeout}
+# Also how long an outcome that was cut is kept for its link. At rest, none is left.
+session_idle_seconds = {timeout}
 concurrent_runs = 128
 sessions = 128
 stdout_bytes = 65_536

@@ -146,7 +146,7 @@ impl<'a> Packer<'a> {
     }
 
     fn file(&mut self, file: ReturnedFile, data: Option<Vec<u8>>) -> Attachment {
-        let Some(data) = data.map(Bytes::from) else {
+        let Some(data) = data.map(without_spare_capacity) else {
             return Attachment { file, inside: None, parts: 0..0 };
         };
         let uri = shelf::uri(&file.path);
@@ -183,7 +183,7 @@ impl<'a> Packer<'a> {
         let (path, media_type) = ("outcome.json".into(), "application/json".into());
         let size = data.len() as u64;
         let file = ReturnedFile { path, media_type, size, data: None, host: None, omitted: None };
-        self.shelve(file, data.into())
+        self.shelve(file, without_spare_capacity(data))
     }
 
     fn shelve(&mut self, file: ReturnedFile, mut data: Bytes) -> Attachment {
@@ -225,6 +225,11 @@ fn links<'a>(
     })
 }
 
+/// The shelf counts the length of what it keeps, and a vector may hold twice that.
+fn without_spare_capacity(data: Vec<u8>) -> Bytes {
+    data.into_boxed_slice().into()
+}
+
 /// The end of its path, which has the extension.
 fn short_name(file: &ReturnedFile) -> String {
     let skipped = file.path.chars().count().saturating_sub(NAME_CHARACTERS);
@@ -242,4 +247,26 @@ fn base64_len(data: &[u8]) -> usize {
 
 fn take(room: &mut usize, bytes: usize) -> bool {
     room.checked_sub(bytes).map(|left| *room = left).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Limits;
+
+    #[test]
+    fn what_goes_on_the_shelf_holds_no_more_memory_than_is_counted() {
+        let (shelf, caller) = (Shelf::new(&Limits::default()), Claimant::default());
+        let to = Destination { room: Room::HTTP, text_chars: 9, shelf, caller, has_links: true };
+        let mut packer = Packer::new("id", &to, 0);
+        let file = packer.whole(&Outcome { stdout: "x".repeat(70_000), ..Outcome::default() }, &[]);
+        let mut data = Vec::with_capacity(200_000);
+        data.resize(70_000, 0);
+        packer.file(file.file, Some(data));
+        assert_eq!(packer.items.len(), 2);
+        for item in packer.items {
+            let held = item.data.try_into_mut().unwrap();
+            assert_eq!(held.capacity(), held.len());
+        }
+    }
 }
