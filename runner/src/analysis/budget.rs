@@ -24,6 +24,9 @@ const BUDGET_PER_SOURCE_BYTE: usize = 1400;
 /// A short call can set off all that the session's earlier functions do.
 const BUDGET_PER_HISTORY_BYTE: usize = 8;
 const MAX_BUDGET: usize = 64_000_000;
+/// The source and the budget of an analysis that takes a fraction of a millisecond.
+pub(super) const BRIEF_SOURCE_BYTES: usize = 4 << 10;
+pub(super) const BRIEF_BUDGET: usize = 256 << 10;
 /// What the allocator adds to a small block.
 const BLOCK_OVERHEAD: usize = 32;
 

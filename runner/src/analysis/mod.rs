@@ -18,6 +18,7 @@ pub use syntax::node::{Node, NodeKind};
 
 pub use text::bundle::{Helper, attach};
 
+use self::budget::{BRIEF_BUDGET, BRIEF_SOURCE_BYTES};
 use self::syntax::measure;
 use self::text::bundle;
 use self::text::clean::{clean, plain};
@@ -31,6 +32,22 @@ pub fn analyse(
     tools: &[&str],
     history: Option<&History>,
 ) -> Result<Program, CodeError> {
+    analyse_within(usize::MAX, code, tools, history)
+}
+
+/// What [`analyse`] would find, if the code is valid and that takes a fraction of a millisecond.
+pub fn analyse_briefly(code: &str, tools: &[&str], history: Option<&History>) -> Option<Program> {
+    let is_small =
+        code.len() <= BRIEF_SOURCE_BYTES && history.map_or(0, History::bytes) <= BRIEF_BUDGET;
+    is_small.then(|| analyse_within(BRIEF_BUDGET, code, tools, history).ok()).flatten()
+}
+
+fn analyse_within(
+    budget: usize,
+    code: &str,
+    tools: &[&str],
+    history: Option<&History>,
+) -> Result<Program, CodeError> {
     measure::check_size(code)?;
     let (own, attached) = bundle::split(code)?;
     let mut source = clean(own)?;
@@ -38,7 +55,7 @@ pub fn analyse(
     for (path, text) in attached {
         helpers.push(attach(&mut source, path, &plain(text)));
     }
-    flow::resolve_with_helpers(source, own_bytes, helpers, tools, history)
+    flow::resolve_with_helpers(source, own_bytes, helpers, tools, history, budget)
 }
 
 /// The text that the findings about `code` point into. Code that has none is returned as it is.

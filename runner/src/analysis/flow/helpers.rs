@@ -22,16 +22,18 @@ use crate::outcome::CodeError;
 /// Helpers that import each other are resolved again until their globals stay the same.
 const MAX_PASSES: usize = 5;
 
-/// The first `own_bytes` of `source` are the code itself.
+/// The first `own_bytes` of `source` are the code itself. The budget is `most` or less.
 pub(in crate::analysis) fn resolve_with_helpers(
     source: String,
     own_bytes: usize,
     helpers: Vec<Helper>,
     tools: &[&str],
     history: Option<&History>,
+    most: usize,
 ) -> Result<Program, CodeError> {
     let mut exports = history.map(|it| it.exports.clone()).unwrap_or_default();
-    let mut allowance = budget::allowance(source.len(), history.map_or(0, History::bytes));
+    let mut allowance =
+        budget::allowance(source.len(), history.map_or(0, History::bytes)).min(most);
     let mut parts = Vec::new();
     if !helpers.is_empty() {
         (parts, allowance) = settle(&source, &helpers, Arc::make_mut(&mut exports), allowance)?;

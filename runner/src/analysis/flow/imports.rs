@@ -110,7 +110,12 @@ impl<'a> Walker<'a> {
     /// `from module import *`.
     fn bind_star(&mut self, module: &str, node: NodeId, span: Span) {
         let names: Vec<(Cow<'a, str>, bool)> = if let Some(names) = library::star(module) {
-            names.map(|(name, always)| (name.into(), always)).collect()
+            // Within a class, `__name` stands for a longer name.
+            let may_be_used = |name: &str| {
+                self.words.as_ref().is_none_or(|words| words.contains(name) || name.contains("__"))
+            };
+            let used = names.filter(|(name, _)| may_be_used(name));
+            used.map(|(name, always)| (name.into(), always)).collect()
         } else {
             // Any name may come from it: those met so far, and all that are still to be met.
             let earlier =

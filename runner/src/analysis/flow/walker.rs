@@ -2,7 +2,7 @@
 
 use ruff_python_ast::Expr;
 use ruff_text_size::Ranged;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::{Exports, Graph, NodeId, UNKNOWN};
 use super::history::History;
@@ -10,6 +10,9 @@ use super::scope::{Scope, ScopeKind, VariableId};
 use super::sink::{Borrower, Sink};
 use crate::analysis::budget::{Budget, argument_bytes, slot};
 use crate::analysis::fact::{Fact, Span, span};
+
+/// In longer code, binding all the names of a star import is a small part of the work.
+const SEARCHED_BYTES: usize = 16 << 10;
 
 pub(super) struct Call {
     pub callee: NodeId,
@@ -118,6 +121,8 @@ pub(super) struct Walker<'a> {
     /// Modules that were star-imported and whose names are unknown.
     pub open_stars: Vec<NodeId>,
     pub star_imports: usize,
+    /// Present if the code may have a star import, and no global matters but those that it spells.
+    pub words: Option<FxHashSet<&'a str>>,
     /// Where the code first gives a class a method that an operator would call.
     pub defines_operator: Option<Span>,
     pub tools_named: Vec<String>,
@@ -128,8 +133,11 @@ pub(super) struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
-    pub(super) fn new(source: &str, setting: Setting<'a>, summarises: bool) -> Self {
+    pub(super) fn new(source: &'a str, setting: Setting<'a>, summarises: bool) -> Self {
         let Setting { tools, history, exports, package, allowance } = setting;
+        // Other calls of a session may use any global, and Python normalises names beyond ASCII.
+        let is_all_spelt = history.is_none() && source.len() <= SEARCHED_BYTES && source.is_ascii();
+        let words = || source.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').collect();
         Self {
             package,
             wanted: Vec::new(),
@@ -152,6 +160,7 @@ impl<'a> Walker<'a> {
             postponed: None,
             open_stars: Vec::new(),
             star_imports: 0,
+            words: (is_all_spelt && source.contains("import *")).then(words),
             defines_operator: None,
             tools_named: Vec::new(),
             assigns_result: false,

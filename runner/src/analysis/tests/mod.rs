@@ -2,6 +2,7 @@ mod cost;
 mod facts;
 mod limits;
 mod sessions;
+mod shortcuts;
 mod text;
 
 use super::{Fact, Program, analyse};
