@@ -10,6 +10,8 @@ use crate::pattern::{Attempts, Pattern};
 const GROUPS: usize = 8;
 /// How many bytes of text decide whether a group's patterns are tried at a place.
 const WINDOW: usize = 8;
+/// Fuel is counted at every branch, so this many bytes are passed over with one.
+const BLOCK: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(bound(deserialize = "'de: 'static"))]
@@ -61,14 +63,14 @@ impl Patterns {
             }
             self.try_at(text, start, groups, attempts, edits);
         };
-        // The shift-and method: byte `n` of `alive` has the groups that fit the last `n + 1` bytes.
-        let step = |alive: u64, allowed: u64| (alive << GROUPS | 0xFF) & allowed;
-        let whole = |alive: u64| (alive >> (GROUPS * (WINDOW - 1))) as u8;
-        let mut alive = 0;
-        for (at, byte) in text.bytes().enumerate() {
-            alive = step(alive, allowed[usize::from(byte)]);
-            if whole(alive) != 0 {
-                try_at(at + 1 - WINDOW, whole(alive));
+        let (mut alive, mut at) = (0, 0);
+        while at < text.len() {
+            (alive, at) = skip_blocks(text.as_bytes(), allowed, alive, at);
+            for byte in text.as_bytes()[at..].iter().take(BLOCK) {
+                (alive, at) = (step(alive, allowed[usize::from(*byte)]), at + 1);
+                if whole(alive) != 0 {
+                    try_at(at - WINDOW, whole(alive));
+                }
             }
         }
         for at in text.len()..text.len() + WINDOW - self.shortest {
@@ -102,4 +104,31 @@ impl Patterns {
             groups &= groups - 1;
         }
     }
+}
+
+/// The shift-and method: byte `n` of `alive` has the groups that fit the last `n + 1` bytes.
+fn step(alive: u64, allowed: u64) -> u64 {
+    (alive << GROUPS | 0xFF) & allowed
+}
+
+/// The groups that fit a whole window.
+fn whole(alive: u64) -> u8 {
+    (alive >> (GROUPS * (WINDOW - 1))) as u8
+}
+
+/// Steps on to the start of the first block in which a window fits, or of an incomplete one.
+#[inline(never)]
+fn skip_blocks(text: &[u8], allowed: &[u64; 256], mut alive: u64, mut at: usize) -> (u64, usize) {
+    for block in text[at..].as_chunks::<BLOCK>().0 {
+        let (mut next, mut any) = (alive, 0);
+        for byte in block {
+            next = step(next, allowed[usize::from(*byte)]);
+            any |= next;
+        }
+        if whole(any) != 0 {
+            break;
+        }
+        (alive, at) = (next, at + BLOCK);
+    }
+    (alive, at)
 }
