@@ -102,6 +102,12 @@ impl Lease {
             self.process.pid().and_then(|pid| rustix::process::Pid::from_raw(pid as i32))
         {
             let _ = rustix::process::setpriority_process(Some(pid), 19);
+            // Only in this class does it lose its core the moment that another process wakes.
+            #[cfg(target_os = "linux")]
+            // SAFETY: the parameters are numbers, for which zero is valid, and are only read.
+            unsafe {
+                libc::sched_setscheduler(pid.as_raw_pid(), libc::SCHED_IDLE, &std::mem::zeroed());
+            }
         }
     }
 
@@ -136,7 +142,7 @@ impl Lease {
             self.process.pause(true);
         }
         // A session can also hold files that have no name.
-        let is_tidy = self.scratch.as_ref().is_none_or(|own| is_last && !own.has_temporary_files());
+        let is_tidy = is_last || self.scratch.is_none();
         if self.meter.tracker.is_bare(is_last) && is_tidy {
             return Changes::default();
         }

@@ -10,7 +10,7 @@ use cap_std::fs::Dir;
 use super::landmark::Landmark;
 use super::overlay;
 use super::scratch::{Scratch, ScratchRoot};
-use super::trail::{Trail, overlap};
+use super::trail::{Seen, Trail, overlap};
 use crate::config::{self, Access, Config};
 
 /// The private working directory, where there is a private root.
@@ -102,7 +102,10 @@ impl Mounts {
         let mounts = Self::check(&view.mounts, view.working_directory.as_deref())?;
         if mounts.all.iter().any(|mount| mount.writable) {
             let protected = self.protected.lock().expect("not poisoned").clone();
-            protected.iter().try_for_each(|(what, path)| mounts.refuse_to_cover(what, path))?;
+            let seen = &mut Seen::default();
+            protected
+                .iter()
+                .try_for_each(|(what, path)| mounts.refuse_to_cover(what, path, seen))?;
         }
         Ok(Self { protected: self.protected.clone(), ..mounts })
     }
@@ -140,14 +143,14 @@ impl Mounts {
 
     /// Refuses a read-write mount through which code could change `path`.
     pub fn protect(&self, what: &'static str, path: &Path) -> Result<()> {
-        self.refuse_to_cover(what, path)?;
+        self.refuse_to_cover(what, path, &mut Seen::default())?;
         self.protected.lock().expect("not poisoned").insert((what, path.into()));
         Ok(())
     }
 
-    fn refuse_to_cover(&self, what: &str, path: &Path) -> Result<()> {
+    fn refuse_to_cover(&self, what: &str, path: &Path, seen: &mut Seen) -> Result<()> {
         let mut writable = self.all.iter().filter(|mount| mount.writable).peekable();
-        let Some(trail) = writable.peek().map(|_| Trail::of(path)) else { return Ok(()) };
+        let Some(trail) = writable.peek().map(|_| Trail::with(path, seen)) else { return Ok(()) };
         match writable.find(|mount| trail.touches(&mount.host)) {
             Some(mount) => bail!("the read-write {mount} would let code change {what}, {path:?}"),
             None => Ok(()),

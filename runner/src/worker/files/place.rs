@@ -9,7 +9,7 @@ use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncEx
 use cap_std::fs::{Dir, File, Metadata, OpenOptions};
 
 use super::mounts::Mount;
-use super::walk::{Found, walk, walk_where};
+use super::walk::{Found, holds_only, walk, walk_where};
 use crate::descriptors::patiently;
 
 /// A worker's private working directory, or a read-write mount. Paths are relative to it.
@@ -95,8 +95,15 @@ impl Place {
         })
     }
 
+    /// What is mounted in the temporary folder, such as an interpreter, is not the code's.
     pub fn is_empty(&self) -> bool {
-        super::walk::is_empty(&self.folder)
+        let device = |found: Metadata| found.is_dir().then(|| Stamp::of(&found).inode[0]);
+        let is_mounted = |name: &OsStr| {
+            let own = self.folder.dir_metadata().ok().and_then(device);
+            let its = self.folder.symlink_metadata(name).ok().and_then(device);
+            own.zip(its).is_some_and(|(own, its)| own != its)
+        };
+        holds_only(&self.folder, |name| self.is_shared_with_libraries && is_mounted(name))
     }
 
     pub fn walk(&self, visit: &mut dyn FnMut(&Path, Found)) {

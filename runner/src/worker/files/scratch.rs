@@ -86,10 +86,6 @@ impl Scratch {
         self.work().is_dir() && self.tmp().is_dir()
     }
 
-    pub fn has_temporary_files(&self) -> bool {
-        !self.tmp().read_dir().is_ok_and(|mut entries| entries.next().is_none())
-    }
-
     /// The bytes in use; `None` if the code has hidden some from a bounded walk. Blocks.
     pub fn usage(&self) -> Option<u64> {
         let (mut bytes, mut is_hidden) = (0u64, false);

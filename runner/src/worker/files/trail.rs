@@ -1,5 +1,7 @@
 //! Where a path really leads, and by which symbolic links.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 /// As in Linux.
@@ -15,10 +17,20 @@ pub struct Trail {
     pub end: PathBuf,
 }
 
+/// What each step was found to be, for resolving many paths that begin alike at one time.
+#[derive(Default)]
+pub struct Seen(HashMap<OsString, Option<PathBuf>>);
+
 impl Trail {
     pub fn of(path: &Path) -> Self {
+        Self::with(path, &mut Seen::default())
+    }
+
+    pub fn with(path: &Path, Seen(seen): &mut Seen) -> Self {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-        let trail = Self::by(&path, &mut |step| step.read_link().ok());
+        let trail = Self::by(&path, &mut |step| {
+            seen.entry(step.into()).or_insert_with(|| step.read_link().ok()).clone()
+        });
         if cfg!(target_os = "linux") { trail } else { Self { end: as_stored(trail.end), ..trail } }
     }
 

@@ -89,16 +89,23 @@ impl Walk<'_> {
     }
 }
 
+pub fn is_empty(folder: &Dir) -> bool {
+    holds_only(folder, |_| false)
+}
+
 /// This is on the path of every reply, so it reads the held descriptor and opens nothing.
 #[cfg(target_os = "linux")]
-pub fn is_empty(folder: &Dir) -> bool {
+pub fn holds_only(folder: &Dir, is_ignored: impl Fn(&OsStr) -> bool) -> bool {
+    use std::os::unix::ffi::OsStrExt;
+    let is_nothing =
+        |name: &[u8]| matches!(name, b"." | b"..") || is_ignored(OsStr::from_bytes(name));
     let mut buffer = [std::mem::MaybeUninit::uninit(); 512];
     let mut entries = rustix::fs::RawDir::new(folder, &mut buffer);
     if rustix::fs::seek(folder, rustix::fs::SeekFrom::Start(0)).is_err() {
         return false;
     }
     while let Some(entry) = entries.next() {
-        if !entry.is_ok_and(|entry| matches!(entry.file_name().to_bytes(), b"." | b"..")) {
+        if !entry.is_ok_and(|entry| is_nothing(entry.file_name().to_bytes())) {
             return false;
         }
     }
@@ -106,6 +113,7 @@ pub fn is_empty(folder: &Dir) -> bool {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn is_empty(folder: &Dir) -> bool {
-    folder.entries().is_ok_and(|mut entries| entries.next().is_none())
+pub fn holds_only(folder: &Dir, is_ignored: impl Fn(&OsStr) -> bool) -> bool {
+    let entries = folder.entries();
+    entries.is_ok_and(|mut all| all.all(|entry| entry.is_ok_and(|it| is_ignored(&it.file_name()))))
 }
