@@ -3,21 +3,23 @@
 import argparse
 import datetime
 import fnmatch
+import functools
 import os
 import platform
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
 import codeward
 
-from . import budgets, chart, costs, growth, races, tables, workbench
+from . import budgets, chart, corpus, costs, growth, races, tables, workbench
 from .contenders import Stage
 from .results import Results
-from .timing import Pace, WrongAnswer
+from .timing import PAUSE_SECONDS, Pace, WrongAnswer
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -31,8 +33,10 @@ ROWS: dict[str, Callable[[Stage, Pace], Results]] = {
     "session": races.session,
     "command": races.command,
     "back-to-back": races.back_to_back,
+    "forks": races.forks,
     "client": costs.client,
     "isolation": costs.isolation,
+    "mounts": costs.mounts,
     "check": costs.check,
     "rules": costs.rules,
     "redaction": costs.redaction,
@@ -55,6 +59,7 @@ def _machine() -> str:
         f"Measured on {datetime.date.today()}: {named[1] if named else platform.machine()}, "
         f"{len(os.sched_getaffinity(0))} cores, Linux {kernel};\n"
         f"CPython {platform.python_version()}, {ours}, {peers}.\n"
+        f"The pause between runs is {PAUSE_SECONDS * 1e3:g} ms, except back to back.\n"
     )
 
 
@@ -71,22 +76,35 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help="names or patterns, such as 'grow-*'; default: all")
     parser.add_argument("--quick", action="store_true", help="take few samples")
     parser.add_argument("--write", action="store_true", help="update docs/performance.{md,svg}")
+    parser.add_argument(
+        "--corpus",
+        type=Path,
+        metavar="FOLDER",
+        help="add the row `corpus`, of the programs in the folder's .jsonl files",
+    )
     options = parser.parse_args()
-    if options.write and (options.rows or options.quick):
-        parser.error("--write needs a whole run")
+    if options.write and (options.rows or options.quick or not options.corpus):
+        parser.error("--write needs a whole run, with --corpus")
+    rows = ROWS
+    if options.corpus:
+        if not any(options.corpus.glob("*.jsonl")):
+            parser.error(f"{str(options.corpus)!r} holds no .jsonl file")
+        rows = {"corpus": functools.partial(corpus.real_programs, folder=options.corpus), **ROWS}
     for pattern in options.rows:
-        if not fnmatch.filter(ROWS, pattern):
-            parser.error(f"no row is named {pattern!r}; the rows are {', '.join(ROWS)}")
+        if not fnmatch.filter(rows, pattern):
+            parser.error(f"no row is named {pattern!r}; the rows are {', '.join(rows)}")
     pace = Pace(3, 0.05) if options.quick else Pace(10, 0.06)
     results = Results()
-    for name, measure in ROWS.items():
+    for name, measure in rows.items():
         if any(fnmatch.fnmatch(name, pattern) for pattern in options.rows or ["*"]):
-            print(f"{name}...", file=sys.stderr)
+            print(f"{name}...", end=" ", file=sys.stderr, flush=True)
+            start = time.monotonic()
             try:
                 with Stage() as stage:
                     results.extend(measure(stage, pace))
             except WrongAnswer as error:
                 sys.exit(f"{name}: {error}")
+            print(f"{time.monotonic() - start:.0f} s", file=sys.stderr)
     printed = tables.tables(results) | {"targets": tables.against_targets(results.targets)}
     print(*filter(None, (printed[part] for part in ("times", "growth", "targets"))), sep="\n")
     if options.write:

@@ -193,6 +193,34 @@ def baseline(program: Program) -> Sample:
     return timed(run)
 
 
+# For each line of input it forks that many times, and each child exits with the program's value.
+_FORK_LOOP = """\
+import os, sys
+def run():
+    if not (child := os.fork()):
+        scope = {}
+        exec(sys.argv[1], scope)
+        os._exit(scope["result"])
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+for count in sys.stdin:
+    print([run() for _ in range(int(count))], flush=True)
+"""
+
+
+def bare_forks(stage: Stage, program: Program, runs: int, loops: int) -> Sample:
+    """The floor for a process that runs one program: fork, compile, run and exit."""
+    command = [sys.executable, "-I", "-c", _FORK_LOOP, keeping_result(program.text())]
+    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    hosts: Any = [stage.enter_context(subprocess.Popen(command, **pipes)) for _ in range(loops)]
+
+    def run() -> list[Any]:
+        for host in hosts:
+            print(runs // loops, file=host.stdin, flush=True)
+        return [answer for host in hosts for answer in json.loads(host.stdout.readline())]
+
+    return timed(run)
+
+
 def sandlock_cold(program: Program) -> Sample:
     import sandlock
 

@@ -53,6 +53,24 @@ def isolation(stage: Stage, pace: Pace) -> Results:
     return Results(targets, [Race(work, times)])
 
 
+def mounts(stage: Stage, pace: Pace) -> Results:
+    program, work, host = programs.TWO_LINES, "a request's mount", interfaces.folder(stage)
+    runner = stage.enter_context(codeward.Runner(python=sys.executable))
+
+    def running(*mounts: codeward.Mount) -> Sample:
+        return timed(lambda: contenders.answer_of(runner.run(program.text(), mounts=mounts)))
+
+    samples = {
+        "none": running(),
+        "read-only": running(codeward.Mount(host, "/data")),
+        "read-write": running(codeward.Mount(host, "/data", "read-write")),
+    }
+    times = interleave(samples, lambda _: program.answer, pace)
+    added = {name: times[name].median - times["none"].median for name in list(times)[1:]}
+    targets = [Target(work, f"{name} adds", it * 1e3, "ms", 1) for name, it in added.items()]
+    return Results(targets, [Race(work, times)])
+
+
 def check(stage: Stage, pace: Pace) -> Results:
     runner = stage.enter_context(codeward.Runner(python=sys.executable))
 

@@ -31,7 +31,7 @@ Bound = tuple[str, str, float]
 
 _HALF_OF_MONTY = [(ASYNC, MONTY_ASYNC, 0.5), (SYNC, MONTY_SYNC, 0.5)]
 # Long enough to drain the spare workers many times over.
-_BURST = 400
+_BURST = 200
 
 
 def _race(
@@ -95,7 +95,8 @@ def thousand_calls(stage: Stage, pace: Pace) -> Results:
 def payload(stage: Stage, pace: Pace) -> Results:
     program = programs.summed_rows(10_000)
     samples = _everyone(stage, program)
-    return _race("a tool returns 10,000 rows", samples, program.answer, _HALF_OF_MONTY, pace)
+    bounds = [(ASYNC, MONTY_ASYNC, 0.25), (SYNC, MONTY_SYNC, 0.25)]
+    return _race("a tool returns 10,000 rows", samples, program.answer, bounds, pace)
 
 
 def compute(stage: Stage, pace: Pace) -> Results:
@@ -148,7 +149,28 @@ def command(stage: Stage, pace: Pace) -> Results:
         ours: whole_process(codeward.find_binary(), "run", "--python", sys.executable),
         COLD: whole_process(sys.executable, "-I"),
     }
-    return _race("print(1), whole process", samples, b"1\n", [(ours, COLD, 2.0)], pace)
+    return _race("print(1), whole process", samples, b"1\n", [(ours, COLD, 1.8)], pace)
+
+
+def _in_lanes(stage: Stage, run: Callable[[], Awaitable[Any]], runs: int, lanes: int) -> Sample:
+    async def lane() -> list[Any]:
+        return [await run() for _ in range(runs // lanes)]
+
+    async def burst() -> list[Any]:
+        return sum(await asyncio.gather(*(lane() for _ in range(lanes))), [])
+
+    return stage.timed_async(burst)
+
+
+def forks(stage: Stage, pace: Pace) -> Results:
+    program, runs = programs.TWO_LINES, 1000
+    ours, bare = f"{ASYNC}, 4 at once", "two loops of bare fork"
+    samples = {
+        ours: _in_lanes(stage, contenders.codeward_async(stage, program), runs, 4),
+        bare: contenders.bare_forks(stage, program, runs, 2),
+    }
+    pace = Pace(pace.rounds // 2, pace.turn_seconds)  # A turn is one long sample.
+    return _race("1,000 small runs", samples, [program.answer] * runs, [(ours, bare, 2.0)], pace)
 
 
 def back_to_back(stage: Stage, pace: Pace) -> Results:
@@ -165,13 +187,7 @@ def back_to_back(stage: Stage, pace: Pace) -> Results:
         return per_run(timed(lambda: [run() for _ in range(_BURST)]))
 
     def in_lanes(run: Callable[[], Awaitable[Any]], lanes: int) -> Sample:
-        async def lane() -> list[Any]:
-            return [await run() for _ in range(_BURST // lanes)]
-
-        async def burst() -> list[Any]:
-            return sum(await asyncio.gather(*(lane() for _ in range(lanes))), [])
-
-        return per_run(stage.timed_async(burst))
+        return per_run(_in_lanes(stage, run, _BURST, lanes))
 
     ours = contenders.codeward_async(stage, program)
     theirs = contenders.monty_async(stage, program)

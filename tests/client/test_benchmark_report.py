@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from benchmark import chart, tables
+from benchmark import chart, corpus, tables
 from benchmark.results import Growth, Race, Results, Target
 from benchmark.timing import Pace, Times, WrongAnswer, interleave
 
@@ -43,3 +43,23 @@ def test_the_chart_puts_the_fastest_first():
     svg = ElementTree.fromstring(chart.draw(RESULTS.races))
     words = [text.text for text in svg.findall("{*}text")]
     assert words[-5:] == ["a < b", "Monty sync", "1.00", "codeward sync", "2.00"]
+
+
+def test_a_corpus_is_sampled_evenly(tmp_path):
+    lines = "".join(f'{{"code": "{n}"}}\r\n\r\n' for n in range(10))
+    (path := tmp_path / "a.jsonl").write_bytes(lines.encode("utf-8-sig"))
+    assert corpus.read(path, 4) == ["0", "2", "5", "7"]
+    assert len(corpus.read(path, 99)) == 10
+
+
+def test_only_programs_that_all_run_alike_are_timed():
+    ours = {"same": "1", "differs": "1", "fails": None}
+    theirs = {"same": "1", "differs": "2", "fails": None}
+    contenders = {
+        name: lambda code, printed=printed: printed[code.split()[0]]
+        for name, printed in {"ours": ours, "theirs": theirs}.items()
+    }
+    times = corpus.race(contenders, list(ours), passes=2)
+    assert [len(it.samples) for it in times.values()] == [1, 1]
+    with pytest.raises(WrongAnswer, match="no program runs to the same output"):
+        corpus.race(contenders, ["differs", "fails"], passes=1)
