@@ -158,7 +158,7 @@ class Step:
             options["on_output"] = on_output
         if options.pop("cancelled", False):
             self.cancellation.cancel()
-        if step["do"] in ("run", "call"):
+        if step["do"] in ("run", "call", "resume"):
             options["cancel"] = self.cancellation
         if "files" in step:
             options["files"] = {
@@ -175,22 +175,42 @@ class Step:
 class Driver:
     """Takes the steps of one case."""
 
-    def __init__(self, runner, wait):
-        self.runner, self.wait = runner, wait
+    def __init__(self, runner, make_own, wait):
+        self.runner, self.make_own, self.wait = runner, make_own, wait
+
+    def noting_pause(self, outcome):
+        if outcome.paused:
+            self.paused = outcome
+        return outcome
 
     def take(self, do, options):
         runner, wait = self.runner, self.wait
         match do:
             case "start":
+                runner = self.runner = self.make_own()
                 wait(runner.__aenter__() if isinstance(runner, AsyncRunner) else runner.__enter__())
-            case "run" | "check" | "describe":
+            case "run":
+                return self.noting_pause(wait(runner.run(**options)))
+            case "resume":
+                paused, answers = options.pop("paused", self.paused.paused), options.pop("answers")
+                pairs = zip(self.paused.pending, answers, strict=False)
+                answers = [{"id": question.id} | answer for question, answer in pairs]
+                return self.noting_pause(wait(runner.resume(paused, answers, **options)))
+            case "check" | "describe":
                 return wait(getattr(runner, do)(**options))
             case "find_tools":
                 return {"text": wait(runner.find_tools(**options))}
             case "open":
+                if options.pop("restore", False):
+                    options["snapshot"] = self.saved.snapshot
                 self.session = wait(runner.session(**options))
             case "call":
-                return wait(self.session.run(**options))
+                return self.noting_pause(wait(self.session.run(**options)))
+            case "save":
+                self.saved = wait(self.session.save())
+                return self.saved
+            case "delete":
+                return {"deleted": wait(runner.delete_snapshot(self.saved.snapshot))}
             case "end":
                 return wait(self.session.close())
             case "close":
@@ -223,16 +243,18 @@ def shared(request, codeward, python, wait):
 
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, shared, codeward, python, wait, tmp_path, request):
-    case, runner = CASES[name], shared
-    if case.keys() & {"config", "binary"}:
+    case = CASES[name]
+
+    def make_own():
         config = tmp_path / "codeward.toml"
         config.write_text(case.get("config", ""))
-        binary = case.get("binary", codeward.path)
-        runner = type(shared)(binary=binary, python=python, config=config)
-        request.addfinalizer(lambda: wait(runner.close()))
-    driver = Driver(runner, wait)
+        own = type(shared)(binary=case.get("binary", codeward.path), python=python, config=config)
+        request.addfinalizer(lambda: wait(own.close()))
+        return own
+
+    driver = Driver(shared, make_own, wait)
     for number, written in enumerate(case["steps"], 1):
-        step, expected = Step(runner), written["expect"]
+        step, expected = Step(driver.runner), written["expect"]
         try:
             reply = driver.take(written["do"], step.options(written)) or {}
         except CodewardError as error:

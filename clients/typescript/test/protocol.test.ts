@@ -7,10 +7,10 @@ import { join } from "node:path";
 import { after, test } from "node:test";
 import { CodewardError, tool, ToolError } from "codeward";
 import type { Approval, ApprovalRequest, Call, Mount, Outcome, Runner } from "codeward";
-import type { RunnerOptions, RunOptions, Session, Tool } from "codeward";
+import type { RunOptions, Session, Tool } from "codeward";
 import { z } from "zod";
 import { parse } from "#internal/json.js";
-import { family, folder, gate, parents, ROOT, start, WITHIN_A_MINUTE } from "./support.js";
+import { BINARY, family, folder, gate, parents, ROOT, start, WITHIN_A_MINUTE } from "./support.js";
 
 interface Step {
   do: string;
@@ -109,7 +109,7 @@ function toolsOf(called: string[], cancel: () => void, kill: () => void): Map<st
 /** Takes the steps of one case. */
 class Driver {
   #session!: Session;
-  #outcome: Outcome | undefined;
+  #paused: Outcome | undefined;
   #snapshot = "";
 
   constructor(
@@ -158,6 +158,11 @@ class Driver {
     }
   }
 
+  #notingPause(outcome: Outcome): Outcome {
+    if (outcome.paused) this.#paused = outcome;
+    return outcome;
+  }
+
   async #act(step: Step, options: RunOptions): Promise<object | undefined> {
     const { runner } = this;
     const { code = "", query = "", answers = [] } = step;
@@ -165,7 +170,7 @@ class Driver {
       case "start":
         return (this.runner = await this.startOwn());
       case "run":
-        return (this.#outcome = await runner.run(code, options));
+        return this.#notingPause(await runner.run(code, options));
       case "check":
         return runner.check(code, options);
       case "describe":
@@ -177,7 +182,7 @@ class Driver {
         return (this.#session = await runner.session({ ...options, ...restoring }));
       }
       case "call":
-        return (this.#outcome = await this.#session.run(code, options));
+        return this.#notingPause(await this.#session.run(code, options));
       case "end":
         return this.#session.close();
       case "save": {
@@ -188,11 +193,9 @@ class Driver {
       case "delete":
         return { deleted: await runner.deleteSnapshot(this.#snapshot) };
       case "resume": {
-        const { paused = "", pending = [] } = this.#outcome ?? {};
+        const { paused = "", pending = [] } = this.#paused ?? {};
         const listed = answers.map((answer, at) => ({ id: pending[at]?.id ?? "", ...answer }));
-        const outcome = await runner.resume(step.paused ?? paused, listed, options);
-        if (outcome.paused) this.#outcome = outcome;
-        return outcome;
+        return this.#notingPause(await runner.resume(step.paused ?? paused, listed, options));
       }
       case "close": {
         const before = family(runner.pid);
@@ -211,14 +214,11 @@ after(() => shared.close());
 
 for (const file of readdirSync(join(HERE, "cases"))) {
   const cases = parse(readFileSync(join(HERE, "cases", file), "utf8")) as Case[];
-  for (const { name, steps, config = "", binary } of cases) {
+  for (const { name, steps, config = "", binary = BINARY } of cases) {
     test(`${file}: ${name}`, WITHIN_A_MINUTE, async (t) => {
-      let own: RunnerOptions | undefined;
-      const driver = new Driver(shared, async () => {
-        own ??= { config: join(await folder(t), "codeward.toml"), ...(binary && { binary }) };
-        writeFileSync(own.config as string, config);
-        return start(own, t);
-      });
+      const path = join(await folder(t), "codeward.toml");
+      writeFileSync(path, config);
+      const driver = new Driver(shared, () => start({ config: path, binary }, t));
       for (const [index, step] of steps.entries()) {
         match(step.expect, await driver.take(step), `step ${index + 1}`);
       }
