@@ -22,8 +22,8 @@ function hostsOf(signal: AbortSignal): Set<Host> {
   const known = hostsBySignal.get(signal);
   if (known) return known;
   const hosts = new Set<Host>();
-  hostsBySignal.set(signal, hosts);
   signal.addEventListener("abort", () => hosts.forEach((host) => host.cancel?.()), { once: true });
+  hostsBySignal.set(signal, hosts);
   return hosts;
 }
 

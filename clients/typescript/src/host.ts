@@ -5,7 +5,7 @@ import { approvalOf, type ApprovalRequest, type Approve } from "./approvals.js";
 import { ToolError } from "./errors.js";
 import { NotJson, stringify } from "./json.js";
 import type { Logger } from "./log.js";
-import type { Toolbox } from "./tools.js";
+import type { Call, Toolbox } from "./tools.js";
 
 export type Stream = "stdout" | "stderr";
 export type OnOutput = (stream: Stream, text: string) => unknown;
@@ -33,6 +33,21 @@ export class Ask {
   withdraw(): void {
     this.isWithdrawn = true;
     this.#controller?.abort();
+  }
+}
+
+class AskedCall implements Call {
+  readonly #ask: Ask;
+
+  constructor(
+    ask: Ask,
+    readonly context: unknown,
+  ) {
+    this.#ask = ask;
+  }
+
+  get signal(): AbortSignal {
+    return this.#ask.signal;
   }
 }
 
@@ -116,12 +131,7 @@ export class Host {
       const args = await tool.read(given);
       if (ask.method === "tool.check") return { json: "null" };
       if (ask.isWithdrawn) return { failure: WITHDRAWN };
-      answer = await tool.execute(args, {
-        context: this.#callbacks.context,
-        get signal() {
-          return ask.signal;
-        },
-      });
+      answer = await tool.execute(args, new AskedCall(ask, this.#callbacks.context));
     } catch (error) {
       if (!(error instanceof ToolError)) this.#warn(ask, `the tool ${name} failed`, error);
       return { failure: this.#told(error) };

@@ -1,6 +1,6 @@
 // Reads Standard Schemas (https://standardschema.dev) and plain JSON Schemas.
 
-import { convertForZod, ZOD_OPTIONS } from "./zod.js";
+import { convertForZod, zodOptions } from "./zod.js";
 
 /** A JSON Schema. */
 export type JsonSchema = object & { readonly "~standard"?: never } & (
@@ -43,7 +43,7 @@ export function jsonSchemaOf(schema: StandardSchema | JsonSchema, side: Side): J
       `this ${vendor} schema cannot describe itself: give its JSON Schema as ${side}JsonSchema`,
     );
   }
-  const options = vendor === "zod" ? { libraryOptions: ZOD_OPTIONS } : {};
+  const options = vendor === "zod" ? { libraryOptions: zodOptions(side === "input") } : {};
   const described = jsonSchema[side]({ target: "draft-2020-12", ...options });
   // Most libraries drop unknown keys, and the code would never learn that it misspelt one.
   const closed = side === "input" && "properties" in described && { additionalProperties: false };

@@ -122,7 +122,6 @@ export class Toolbox {
   readonly inFull: string;
 
   constructor(tools: Tools = {}) {
-    if (Array.isArray(tools)) throw new TypeError("tools must be an object: { name: tool(...) }");
     this.byName = new Map(Object.entries(tools));
     const listed = [...this.byName].map(([name, each]) => {
       if (!(each instanceof Tool)) throw new TypeError(`"${name}" was not made by tool()`);
@@ -137,6 +136,7 @@ export class Toolbox {
 
   /** A toolbox of exactly `tools`: this one, if that is what it holds. */
   holding(tools: Tools): Toolbox {
+    if (Symbol.iterator in tools) throw new TypeError("tools must be an object, by name");
     const names = Object.keys(tools);
     const isSame =
       names.length === this.byName.size &&

@@ -48,13 +48,22 @@ interface Described {
   jsonSchema: object;
 }
 
+// No argument could ever satisfy these.
+const NOT_FROM_JSON = ["set", "map", "symbol", "nan", "function", "file"];
+
 /** For zod's conversion to JSON Schema. */
-export const ZOD_OPTIONS = {
-  unrepresentable: "any",
-  override({ zodSchema: { _zod: zod }, jsonSchema }: Described): void {
-    Object.assign(jsonSchema, NATIVES.get(zod.bag.Class?.name ?? zod.def.type)?.jsonSchema);
-  },
-};
+export function zodOptions(isOfArguments: boolean): Record<string, unknown> {
+  return {
+    unrepresentable: "any",
+    override({ zodSchema: { _zod: zod }, jsonSchema }: Described): void {
+      const { type } = zod.def;
+      if (isOfArguments && NOT_FROM_JSON.includes(type)) {
+        throw new TypeError(`code cannot pass a z.${type}(): take its JSON form, and transform it`);
+      }
+      Object.assign(jsonSchema, NATIVES.get(zod.bag.Class?.name ?? type)?.jsonSchema);
+    },
+  };
+}
 
 interface ZodIssue {
   readonly path: readonly PropertyKey[];

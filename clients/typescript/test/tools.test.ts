@@ -108,6 +108,12 @@ test("a mistake in a tool is named when it is made", async () => {
   assert.throws(() => tool(fromAnotherLibrary), /no option "needsApproval"/);
   const tools = { a: fromAnotherLibrary } as unknown as Tools;
   await assert.rejects(runner.run("1", { tools }), /"a" was not made by tool\(\)/);
+  await assert.rejects(runner.run("1", { tools: new Map() as never }), /must be an object/);
+  const withSet = z.object({ ids: z.set(z.int()) });
+  assert.throws(() => tool({ inputSchema: withSet, execute: () => 1 }), /cannot pass a z\.set/);
+  const unique = z.object({ ids: z.array(z.int()).transform((ids) => new Set(ids)) });
+  const sets = { same: tool({ inputSchema: unique, outputSchema: withSet, execute: (it) => it }) };
+  assert.deepEqual(await resultOf("await same([1, 1])", sets), { ids: [1] });
 });
 
 test("an answer that cannot cross says that the tool ran, and quotes nothing", async () => {
