@@ -1,0 +1,294 @@
+using System.Collections.Concurrent;
+using System.Diagnostics.CodeAnalysis;
+using System.Text.Json;
+using Codeward.Starting;
+using Codeward.Tools;
+
+namespace Codeward.Protocol;
+
+/// <summary>
+/// One runner process, shared by any number of requests. A thread of its own reads the replies, and runs none of the
+/// application's code: tools and callers go on in the thread pool.
+/// </summary>
+[SuppressMessage("Design", "CA1001", Justification = "The reading thread disposes of the process once that has ended.")]
+internal sealed class Connection
+{
+    private const int ProtocolVersion = 1;
+
+    // How long the runner may take to obey a cancellation, or to exit.
+    private static readonly TimeSpan Patience = TimeSpan.FromSeconds(5);
+
+    private readonly RunnerProcess _process;
+    private readonly ConcurrentDictionary<long, Exchange> _pending = new();
+    private readonly SemaphoreSlim _writing = new(1);
+    private readonly TaskCompletionSource<string> _ended = new(TaskCreationOptions.RunContinuationsAsynchronously);
+    private readonly Lock _opening = new();
+    private volatile bool _isOpen = true;
+    private long _lastId;
+
+    public Connection(Launch launch, RunnerOptions options)
+    {
+        _process = new RunnerProcess(launch, line => options.Report(line));
+        new Thread(Read) { Name = "codeward replies", IsBackground = true }.UnsafeStart();
+        Started = GreetAsync(options.StartTimeout);
+    }
+
+    /// <summary>Completes once the runner has answered, and so accepted its configuration.</summary>
+    public Task Started { get; }
+
+    public bool IsOpen => _isOpen;
+
+    public int ProcessId => _process.Id;
+
+    /// <summary>Sends a request and returns its result. The token applies only to a run, which has callbacks.</summary>
+    public async Task<JsonElement> RequestAsync(
+        Request request, byte[] members, Callbacks? callbacks, CancellationToken token)
+    {
+        var exchange = new Exchange(Interlocked.Increment(ref _lastId), callbacks);
+        if (Send(exchange, request.Line(exchange.Id, members)) is not { } sending)
+        {
+            throw new RunnerDiedException(await _ended.Task.ConfigureAwait(false)) { Undelivered = true };
+        }
+
+        using var cancelling = callbacks is null ? default : token.UnsafeRegister(_ => _ = CancelAsync(exchange), null);
+        if (exchange.Printed is { } printed)
+        {
+            try
+            {
+                await foreach (var output in printed.Reader.ReadAllAsync(CancellationToken.None).ConfigureAwait(false))
+                {
+                    await callbacks!.OnOutput!(output).ConfigureAwait(false);
+                }
+            }
+            catch
+            {
+                await CancelAsync(exchange).ConfigureAwait(false);
+                throw;
+            }
+        }
+
+        try
+        {
+            return await exchange.Response.ConfigureAwait(false);
+        }
+        catch (RunnerDiedException death)
+        {
+            throw new RunnerDiedException(death.Message) { Undelivered = !await sending.ConfigureAwait(false) };
+        }
+    }
+
+    /// <summary>Cancels what is under way and ends the process, by force if it takes too long.</summary>
+    public async Task CloseAsync()
+    {
+        if (StopTakingRequests())
+        {
+            foreach (var exchange in _pending.Values.Where(it => it.Callbacks is not null))
+            {
+                _ = CancelAsync(exchange);
+            }
+
+            _ = EndInputAsync();
+        }
+
+        try
+        {
+            await _ended.Task.WaitAsync(Patience).ConfigureAwait(false);
+        }
+        catch (TimeoutException)
+        {
+            _process.Kill();
+            await _ended.Task.ConfigureAwait(false);
+        }
+    }
+
+    private async Task GreetAsync(TimeSpan limit)
+    {
+        string fault;
+        try
+        {
+            using var request = new Request("describe");
+            var described = await RequestAsync(request, [], null, default).WaitAsync(limit).ConfigureAwait(false);
+            if (described.TryGetProperty("protocol", out var version) && version.GetInt32() == ProtocolVersion)
+            {
+                return;
+            }
+
+            fault = $"the runner does not speak version {ProtocolVersion} of the protocol";
+        }
+        catch (Exception error)
+        {
+            fault = error is TimeoutException
+                ? $"the runner did not answer within StartTimeout, which is {limit}"
+                : error.Message;
+        }
+
+        _process.Kill();
+        await _ended.Task.ConfigureAwait(false);
+        throw new StartException(fault);
+    }
+
+    /// <summary>
+    /// Null if the connection has closed. The lock keeps a cancellation by closing behind its request.
+    /// </summary>
+    private Task<bool>? Send(Exchange exchange, byte[] line)
+    {
+        lock (_opening)
+        {
+            return _isOpen && _pending.TryAdd(exchange.Id, exchange) ? WriteAsync(line) : null;
+        }
+    }
+
+    private bool StopTakingRequests()
+    {
+        lock (_opening)
+        {
+            (var wasOpen, _isOpen) = (_isOpen, false);
+            return wasOpen;
+        }
+    }
+
+    private async Task CancelAsync(Exchange exchange)
+    {
+        // In this order, the runner hears of the cancellation before it hears that a tool gave up.
+        _ = WriteAsync(Messages.Cancel(exchange.Id));
+        exchange.Stop();
+        await ((Task)exchange.Response).WaitAsync(Patience).ConfigureAwait(ConfigureAwaitOptions.SuppressThrowing);
+        exchange.Fail(new OperationCanceledException("The runner did not answer the cancellation in time."));
+    }
+
+    /// <summary>Writes whole lines, in the order of the calls. False if the process is gone.</summary>
+    private async Task<bool> WriteAsync(ReadOnlyMemory<byte> line)
+    {
+        await _writing.WaitAsync().ConfigureAwait(false);
+        try
+        {
+            await _process.Requests.WriteAsync(line).ConfigureAwait(false);
+            await _process.Requests.FlushAsync().ConfigureAwait(false);
+            return true;
+        }
+        catch (Exception error) when (error is IOException or ObjectDisposedException or OperationCanceledException)
+        {
+            _ = CloseAsync();
+            return false;
+        }
+        finally
+        {
+            _writing.Release();
+        }
+    }
+
+    private async Task EndInputAsync()
+    {
+        await _writing.WaitAsync().ConfigureAwait(false);
+        try
+        {
+            await _process.Requests.DisposeAsync().ConfigureAwait(false);
+        }
+        finally
+        {
+            _writing.Release();
+        }
+    }
+
+    private void Read()
+    {
+        string? fault = null;
+        try
+        {
+            foreach (var message in Messages.Read(_process.Replies))
+            {
+                Receive(message);
+            }
+        }
+        catch (Exception error)
+        {
+            fault = $"the runner sent something that is not its protocol: {error.Message}";
+            _process.Kill();
+        }
+
+        _ = CloseAsync();
+        var ending = _process.WaitForEnd();
+        _process.Dispose();
+        foreach (var exchange in _pending.Values)
+        {
+            exchange.Fail(new RunnerDiedException(fault ?? ending));
+        }
+
+        _pending.Clear();
+        _ended.SetResult(fault ?? ending);
+    }
+
+    private void Receive(JsonElement message)
+    {
+        if (!message.TryGetProperty("method"u8, out var method))
+        {
+            Conclude(message);
+            return;
+        }
+
+        var parameters = message.GetProperty("params"u8);
+        var exchange = parameters.TryGetProperty("run"u8, out var run)
+            ? _pending.GetValueOrDefault(run.GetInt64())
+            : null;
+        if (message.TryGetProperty("id"u8, out var id))
+        {
+            Ask(exchange, id.GetInt64(), method.GetString()!, parameters);
+        }
+        else if (method.ValueEquals("output"u8))
+        {
+            exchange?.Printed?.Writer.TryWrite(parameters.Deserialize<Output>(Values.Wire)!);
+        }
+        else if (method.ValueEquals("withdraw"u8))
+        {
+            exchange?.Withdraw(parameters.GetProperty("id"u8).GetInt64());
+        }
+    }
+
+    private void Conclude(JsonElement response)
+    {
+        var id = response.GetProperty("id"u8).GetInt64();
+        var exchange = _pending.GetValueOrDefault(id);
+        if (response.TryGetProperty("result"u8, out var result))
+        {
+            exchange?.Complete(result);
+        }
+        else
+        {
+            exchange?.Fail(Messages.ExceptionOf(response.GetProperty("error"u8)));
+        }
+
+        // Only now, so that a malformed response leaves its request to be failed with the others.
+        _pending.TryRemove(id, out _);
+    }
+
+    private void Ask(Exchange? exchange, long id, string method, JsonElement parameters)
+    {
+        if (exchange?.Callbacks is not { } callbacks)
+        {
+            _ = Task.Run(() => WriteAsync(Messages.Failure(id, Callbacks.Withdrawn)));
+            return;
+        }
+
+        var withdrawn = exchange.BeginAsk(id);
+        ThreadPool.UnsafeQueueUserWorkItem(
+            context =>
+            {
+                // The pool gives its thread a clean context again after each item.
+                if (context is not null)
+                {
+                    ExecutionContext.Restore(context);
+                }
+
+                _ = AnswerAsync();
+            },
+            callbacks.Context,
+            preferLocal: false);
+
+        async Task AnswerAsync()
+        {
+            var line = await callbacks.AnswerAsync(id, method, parameters, withdrawn).ConfigureAwait(false);
+            exchange.EndAsk(id);
+            await WriteAsync(line).ConfigureAwait(false);
+        }
+    }
+}
