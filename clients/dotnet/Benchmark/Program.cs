@@ -11,9 +11,10 @@ const string Small = "x = 6 * 7\nx";
 const string Calling = "for n in range(20): await echo(value=n)\n42";
 
 CultureInfo.CurrentCulture = CultureInfo.InvariantCulture;
+var binary = Path.GetFullPath(args[0]);
 var samples = args.Length > 1 ? int.Parse(args[1], CultureInfo.InvariantCulture) : 1000;
-await using var runner = await Runner.StartAsync(new() { Binary = args[0] });
-using var raw = new RawLines(args[0]);
+await using var runner = await Runner.StartAsync(new() { Binary = binary });
+using var raw = new RawLines(binary);
 var echo = Tool.Create("echo", (int value) => value);
 
 Console.WriteLine("| Median, in ms | Raw lines | Client | Added |\n|---|---|---|---|");
