@@ -20,6 +20,9 @@ public sealed class InvalidRequestException(string message, Exception? inner = n
 /// <summary>The session was closed, expired, or was lost with its worker or its runner.</summary>
 public sealed class UnknownSessionException(string message) : CodewardException(message);
 
+/// <summary>The run to resume is unknown, has expired or finished, or is being resumed elsewhere.</summary>
+public sealed class NotPausedException(string message) : CodewardException(message);
+
 /// <summary>Too many runs are queued, or too many sessions are open.</summary>
 public sealed class BusyException(string message) : CodewardException(message);
 

@@ -8,7 +8,7 @@ namespace Codeward.Tests;
 /// <summary>
 /// Takes the steps of one of the cases that all clients share. tests/protocol/README.md describes them.
 /// </summary>
-internal sealed class ProtocolCase(string folder, Runner runner)
+internal sealed class ProtocolCase(string folder, RunnerOptions ownOptions) : IAsyncDisposable
 {
     // Replies are matched as the client's typed properties give them, not as the runner sent them.
     public static readonly JsonSerializerOptions AsOnTheWire = new()
@@ -18,9 +18,12 @@ internal sealed class ProtocolCase(string folder, Runner runner)
         Converters = { new JsonStringEnumConverter<Status>(JsonNamingPolicy.SnakeCaseLower) },
     };
 
+    private readonly List<Runner> _own = [];
     private Session? _session;
     private Outcome? _paused;
     private string? _snapshot;
+
+    private Runner Runner => _own.LastOrDefault() ?? Shared.Runner;
 
     public static IEnumerable<(string Name, Func<Task> Run)> All(string folder) =>
         from file in Directory.GetFiles($"{folder}/cases", "*.json").Order()
@@ -28,14 +31,14 @@ internal sealed class ProtocolCase(string folder, Runner runner)
         let name = $"{Path.GetFileNameWithoutExtension(file)}: {written.Name}"
         select (name, (Func<Task>)(() => RunAsync(folder, written)));
 
+    public async ValueTask DisposeAsync() => await Task.WhenAll(_own.Select(own => own.DisposeAsync().AsTask()));
+
     private static async Task RunAsync(string folder, Written written)
     {
         using var temporary = new Folder();
         var config = temporary.Write("codeward.toml", written.Config ?? "");
-        await using var own = (written.Config ?? written.Binary) is null
-            ? null
-            : new Runner(Options with { Binary = written.Binary, ConfigFile = config });
-        var driver = new ProtocolCase(folder, own ?? Shared.Runner);
+        var ownOptions = Options with { Binary = written.Binary, ConfigFile = config };
+        await using var driver = new ProtocolCase(folder, ownOptions);
         foreach (var (index, step) in written.Steps.Index())
         {
             var taken = step.Deserialize<ProtocolStep>(AsOnTheWire)!;
@@ -73,7 +76,7 @@ internal sealed class ProtocolCase(string folder, Runner runner)
 
     private async Task<JsonObject> ReplyAsync(ProtocolStep step)
     {
-        using var callbacks = new ProtocolCallbacks(runner);
+        using var callbacks = new ProtocolCallbacks(Runner);
         object? reply;
         try
         {
@@ -102,17 +105,19 @@ internal sealed class ProtocolCase(string folder, Runner runner)
     {
         return step.Do switch
         {
-            "start" or "describe" => await runner.DescribeAsync(options, token),
-            "run" => await runner.RunAsync(step.Code!, options, token),
-            "check" => await runner.CheckAsync(step.Code!, options, token),
-            "find_tools" => new { Text = await runner.FindToolsAsync(step.Query!, options, token) },
+            "start" => await StartAsync(),
+            "describe" => await Runner.DescribeAsync(options, token),
+            "run" => await Runner.RunAsync(step.Code!, options, token),
+            "check" => await Runner.CheckAsync(step.Code!, options, token),
+            "find_tools" => new { Text = await Runner.FindToolsAsync(step.Query!, options, token) },
             "open" => _session = await ((step.Restore ? _snapshot : step.Snapshot) is { } snapshot
-                ? runner.RestoreSessionAsync(snapshot, options, token)
-                : runner.OpenSessionAsync(options, token)),
+                ? Runner.RestoreSessionAsync(snapshot, options, token)
+                : Runner.OpenSessionAsync(options, token)),
             "call" => await _session!.RunAsync(step.Code!, options, token),
             "save" => Remember(await _session!.SaveAsync(token)),
+            "delete" => new { Deleted = await Runner.DeleteSnapshotAsync(_snapshot!, token) },
             "end" => await _session!.CloseAsync(token),
-            "resume" => await runner.ResumeAsync(
+            "resume" => await Runner.ResumeAsync(
                 step.Paused ?? _paused!.Paused!,
                 (step.Answers ?? []).Select(
                     (answer, index) => answer with { Id = answer.Id ?? _paused!.Pending[index].Id }),
@@ -123,6 +128,12 @@ internal sealed class ProtocolCase(string folder, Runner runner)
         };
     }
 
+    private async Task<object?> StartAsync()
+    {
+        _own.Add(await Runner.StartAsync(ownOptions));
+        return null;
+    }
+
     private SavedSession Remember(SavedSession saved)
     {
         _snapshot = saved.Snapshot;
@@ -131,8 +142,8 @@ internal sealed class ProtocolCase(string folder, Runner runner)
 
     private async Task<object> CloseAsync()
     {
-        var before = Family(runner.ProcessId!.Value);
-        await runner.DisposeAsync();
+        var before = Family(Runner.ProcessId!.Value);
+        await Runner.DisposeAsync();
         return new { Before = before.Count, After = Family(before).Count };
     }
 

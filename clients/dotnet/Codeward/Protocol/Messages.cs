@@ -30,6 +30,7 @@ internal static class Messages
             -32002 => new BusyException(message),
             -32003 => new UnavailableException(message),
             -32004 => new UnknownToolsetException(message),
+            -32005 => new NotPausedException(message),
             _ => new CodewardException(message),
         };
     }
