@@ -19,7 +19,9 @@ from .server import Server
 
 # Allocators keep some of what they have freed.
 MEMORY_SLACK_MB = 12
-# Equal readings that mean rest. They outlast the ten seconds for which an idle thread is kept.
+# Each keeps up to a quarter of a megabyte that it has freed.
+IDLE_THREADS = 24
+# Equal readings that mean rest. They outlast the eight seconds for which a link is kept.
 STILL = 36
 
 
@@ -63,6 +65,8 @@ async def soak(folder, options):
         await load(server, ledger, accounts, options.runs, options)
         seconds = time.monotonic() - began
         after = await at_rest(server, ledger, accounts)
+        threads = server.threads()
+        accounts.require(threads <= IDLE_THREADS, f"{threads} threads stayed at rest")
         accounts.require(await server.stop() == 0, "the server did not stop cleanly")
         left = server.holdings()
         accounts.require(not left["processes"] + left["scratch entries"], f"it left {left}")

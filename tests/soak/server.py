@@ -119,6 +119,9 @@ class Server:
                     parents[pid] = parent
         return parents
 
+    def threads(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/task"))
+
     def holdings(self):
         processes = self.processes()
         lasting = {self.process.pid, *processes.values()} & processes.keys()

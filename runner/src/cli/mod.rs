@@ -87,7 +87,12 @@ pub fn main() -> ExitCode {
 
 /// Runs a command's work on one thread, where a message passes through without a wake-up.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        // Idle threads take work in turn, so with tokio's ten seconds, looking for a changed file
+        // ten times a second would keep a hundred of them, each with its own cache of freed memory.
+        .thread_keep_alive(std::time::Duration::from_secs(1))
+        .enable_all()
+        .build()?;
     let done = runtime.block_on(work);
     // A read of standard input may still be blocking a thread.
     runtime.shutdown_background();
