@@ -16,7 +16,7 @@ from pathlib import Path
 
 import codeward
 
-from . import budgets, chart, corpus, costs, growth, races, tables, workbench
+from . import budgets, chart, corpus, costs, growth, races, saving, tables, workbench
 from .contenders import Stage
 from .results import Results
 from .timing import PAUSE_SECONDS, Pace, WrongAnswer
@@ -41,6 +41,7 @@ ROWS: dict[str, Callable[[Stage, Pace], Results]] = {
     "rules": costs.rules,
     "redaction": costs.redaction,
     "budgets": budgets.budgets,
+    "saving": saving.saving,
     "memory": costs.memory,
     "harness": workbench.harness,
     "replay": workbench.replay,

@@ -365,10 +365,7 @@ impl<'a> Run<'a> {
             None => return,
         };
         state.last_used = Instant::now();
-        let left_out = std::mem::take(&mut state.left_out).join(", ");
-        if !left_out.is_empty() {
-            outcome.stderr.insert_str(0, &format!("Lost when the session was saved: {left_out}\n"));
-        }
+        outcome.left_out = std::mem::take(&mut state.left_out);
         let is_lost = self.is_outdated || (!is_last && state.is_lost());
         if is_last {
             // The worker is left only if the code never reached it.

@@ -14,7 +14,7 @@ use super::approval::Transcript;
 use super::given::{Inputs, Inventory};
 use super::profile::Profile;
 use super::request::{Request, RunError};
-use crate::analysis::{FactKind, History, Program, working_bytes};
+use crate::analysis::{History, Program, working_bytes};
 use crate::capacity::{Budget, Claimant, Hold, Shares};
 use crate::config::Limits;
 use crate::offload;
@@ -214,10 +214,15 @@ impl Sessions {
 
     fn unknown(&self, id: &str) -> RunError {
         let id: String = id.chars().take(64).collect();
+        let otherwise = match self.are_saved {
+            true => "when its saved form expires, and it is unknown here while another runner has \
+                     it open"
+                .into(),
+            false => format!("after session_idle_seconds ({}) unused", self.idle.as_secs_f64()),
+        };
         RunError::UnknownSession(format!(
             "unknown or expired session {id:?}: a session ends when it is closed, when a call \
-             loses its state, or after session_idle_seconds ({}) unused; open a new one",
-            self.idle.as_secs_f64()
+             loses its state, or {otherwise}; open a new one",
         ))
     }
 
@@ -303,10 +308,7 @@ impl State {
     /// Adds a call that has run.
     pub fn add_to_history(&mut self, program: Arc<Program>, is_finished: bool) {
         if let Some((code, bytes)) = &mut self.code {
-            let tools = program.facts.iter().filter(|fact| fact.kind == FactKind::Tool);
-            let tools = std::collections::BTreeSet::from_iter(tools.map(|fact| &fact.name));
-            let (source, tools) =
-                (program.source.as_str().into(), tools.into_iter().cloned().collect());
+            let (source, tools) = (program.source.as_str().into(), program.tools_named.clone());
             let ran = Ran { source, tools, is_finished };
             *bytes += ran.bytes();
             code.push(ran);

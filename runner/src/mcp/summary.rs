@@ -30,6 +30,7 @@ pub fn output_schema() -> Value {
             "cut": {"type": "array", "items": {"type": "string"}, "description": "The keys that are not whole here."},
             "session": {"type": "string", "description": "Pass it on to keep the variables."},
             "session_lost": {"type": "boolean"},
+            "left_out": {"type": "array", "items": {"type": "string"}, "description": "What a restored session has lost."},
         },
         "required": ["status"],
     })
@@ -70,6 +71,7 @@ impl Cutter {
             findings: self.list("findings", &outcome.findings).into(),
             files: Vec::new(),
             tool_calls: self.list("tool_calls", &outcome.tool_calls).into(),
+            left_out: self.list("left_out", &outcome.left_out).into(),
             ..*outcome
         });
         match &outcome.result {

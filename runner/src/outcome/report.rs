@@ -59,6 +59,9 @@ pub struct Outcome {
     /// This call ended its session, and with it the variables and files.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub session_lost: bool,
+    /// For the first call since its session was restored, what the snapshot did not keep.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
 }
 
 impl Outcome {

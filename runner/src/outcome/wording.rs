@@ -46,6 +46,7 @@ impl Outcome {
             ("findings", lines(enforced.map(finding).collect())),
             ("tool calls before the run stopped", lines(self.calls_before_failure())),
             ("files", lines(self.files.iter().map(file).collect())),
+            ("lost when the session was saved and restored", self.left_out.join(", ").into()),
             ("session", if self.session_lost { lost } else { "" }.into()),
         ];
         sections.retain(|(_, body)| !body.is_empty());

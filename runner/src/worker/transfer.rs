@@ -35,6 +35,7 @@ const PACKAGE: &[(&str, &str)] = &embed![
     "__init__",
     "definitions",
     "folders",
+    "libraries",
     "pickler",
     "remake",
     "restore",

@@ -31,7 +31,7 @@ pub struct Program {
     /// earlier call of its session uses `asyncio` or imports from outside the standard library.
     pub needs_event_loop: bool,
     /// The tools that the code names, with which a session resolves it again.
-    pub(super) tools_named: Vec<String>,
+    pub tools_named: Vec<String>,
     pub(super) own_bytes: usize,
     pub(super) helper_import: Span,
     /// What a session keeps of the helpers.

@@ -61,7 +61,7 @@ def reduce_function(function: Any) -> Reduced:
 
 def reduce_class(kind: Any) -> Reduced:
     members = dict(vars(kind))
-    if is_native(kind) or any(_is_native_method(it, kind) for it in members.values()):
+    if is_native(kind):
         raise TypeError("a native class is kept only by a name that can be imported")
     slots = [name for name, member in members.items() if _is_slot(member, kind)]
     slots += [
@@ -89,13 +89,14 @@ def reduce_class(kind: Any) -> Reduced:
 
 
 def is_native(kind: type) -> bool:
-    """Whether C code makes its instances."""
-    new = vars(kind).get("__new__")
-    is_own = type(new) is BuiltinFunctionType and new.__self__ is kind
-    return is_own or not kind.__flags__ & _HEAP_TYPE
+    """Whether it is written in C, so that its instances may hold what Python cannot see."""
+    members = vars(kind).values()
+    return not kind.__flags__ & _HEAP_TYPE or any(_is_native_method(it, kind) for it in members)
 
 
 def _is_native_method(member: Any, kind: type) -> bool:
+    if type(member) is BuiltinFunctionType:
+        return member.__self__ is kind and member.__name__ == "__new__"
     is_method = type(member) in (WrapperDescriptorType, MethodDescriptorType)
     return is_method and member.__objclass__ is kind
 

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import _thread
 import copyreg
 import functools
-import gc
-import marshal
 import pickle
 import sys
 import types
-import weakref
 
 from .. import tools
 from . import remake
-from .definitions import Call, Layout, reduce_class, reduce_function, with_state
+from .definitions import Call, Layout, reduce_class, reduce_function
+from .libraries import reduce_cached, reducer_of, refuse
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,14 +20,7 @@ if TYPE_CHECKING:
 
     from .definitions import Reduced
 
-# What these do goes on outside the object, so a copy would only look alive.
-_LIVE = (
-    ("threading", "Thread"),
-    ("concurrent.futures", "Executor"),
-    ("asyncio", "AbstractEventLoop"),
-    ("asyncio", "Future"),
-)
-_TYPE_VARIABLES = ("TypeVar", "ParamSpec", "TypeVarTuple")
+_STREAMS = ("__stdin__", "__stdout__", "__stderr__")
 _TOOLS = ("tool", "call_tool")
 _CACHE = type(functools.cache(int))
 
@@ -95,18 +85,15 @@ class Pickler(pickle.Pickler):
             return self._function
         if issubclass(kind, type):
             return self._class
-        if issubclass(kind, types.ModuleType):
-            return _module
-        if any(_is_a(kind, *live) for live in _LIVE):
-            return _refuse
         if kind is _CACHE:
-            return lambda it: NotImplemented if self._has_name(it) else _cached(it)
-        reduce = _BY_TYPE.get(kind) or copyreg.dispatch_table.get(kind) or self._usual(kind)
+            return lambda it: NotImplemented if self._has_name(it) else reduce_cached(it)
+        reduce = reducer_of(kind) or copyreg.dispatch_table.get(kind) or self._usual(kind)
         if kind is object:
             return lambda value: self._marker(value) or reduce(value)
         # A library's own instance, such as `os.environ` or `dataclasses.MISSING`, stays that one.
-        home = "sys" if kind is type(sys.__stdout__) else kind.__module__
-        names = self._names(home)
+        home, names = kind.__module__, self._names(kind.__module__)
+        if kind is type(sys.__stdout__):
+            home, names = "sys", {id(getattr(sys, name)): name for name in _STREAMS}
         return lambda value: (
             (getattr, (sys.modules[home], names[id(value)]))
             if id(value) in names
@@ -114,28 +101,17 @@ class Pickler(pickle.Pickler):
         )
 
     def _usual(self, kind: Any) -> Callable[[Any], Any]:
-        if _is_a(kind, "numpy", "ndarray") and kind.__name__ == "ndarray":
-            return _array
-        if _is_a(kind, "pandas.core.internals.managers", "BaseBlockManager"):
-            return _table
         layout = Layout(kind)
-        if kind.__module__ == "typing" and not layout.is_known:
-            if kind.__name__ in _TYPE_VARIABLES:
-                return _type_variable
-            if kind.__name__ == "TypeAliasType":
-                return _type_alias
         is_plain = layout.is_known and not layout.has_hooks
         if is_plain and (issubclass(kind, BaseException) or not self._has_name(kind)):
             return lambda value: self._instance(layout, value)
 
         def by_its_hooks(value: Any) -> Any:
             reduced = value.__reduce_ex__(5)
-            if (
-                not isinstance(reduced, str)
-                or pickle.whichmodule(value, reduced) not in self._spaces
-            ):
+            # Text is the name of a global, which will not be there yet if it is the code's own.
+            if not isinstance(reduced, str) or getattr(value, "__module__", "") not in self._spaces:
                 return reduced
-            return layout.reduce(value) if layout.is_known else _refuse(value)
+            return layout.reduce(value) if layout.is_known else refuse(value)
 
         return by_its_hooks
 
@@ -184,113 +160,3 @@ class Pickler(pickle.Pickler):
             if not module.startswith("_codeward") and (name := self._names(module).get(id(value))):
                 return getattr, (Call(remake.module, module), name)
         return None
-
-
-def _is_a(kind: type, module: str, name: str) -> bool:
-    base = getattr(sys.modules.get(module), name, None)
-    return isinstance(base, type) and base in kind.__mro__
-
-
-def _refuse(value: object) -> Reduced:
-    raise TypeError(f"a {type(value).__name__} cannot be kept")
-
-
-def _module(module: Any) -> Reduced:
-    name = module.__name__
-    if sys.modules.get(name) is module:
-        return remake.module, (name,)
-    return with_state(types.ModuleType, (name,), remake.update_variables, vars(module))
-
-
-def _cell(cell: Any) -> Reduced:
-    try:
-        state = {"cell_contents": cell.cell_contents}
-    except ValueError:
-        state = {}
-    return with_state(remake.cell, (), remake.set_attributes, state)
-
-
-def _cached(wrapper: Any) -> Any:
-    """What it has cached is worked out again."""
-    values = (wrapper.__wrapped__, wrapper.cache_parameters())
-    return with_state(remake.cached, values, remake.update_variables, vars(wrapper))
-
-
-def _lock(lock: Any) -> Reduced:
-    is_reentrant = type(lock) is _thread.RLock  # type: ignore[attr-defined]
-    if (is_reentrant and lock._is_owned()) or not lock.acquire(False):
-        raise TypeError("a lock that is held cannot be kept")
-    lock.release()
-    return type(lock) if is_reentrant else _thread.allocate_lock, ()
-
-
-def _reference(reference: Any) -> Reduced:
-    if reference.__callback__ is not None or (target := reference()) is None:
-        return _refuse(reference)
-    return weakref.ref, (target,)
-
-
-def _view(view: Any) -> Reduced:
-    (mapping,) = gc.get_referents(view)
-    return getattr(dict, type(view).__name__.removeprefix("dict_")), (mapping,)
-
-
-def _type_variable(variable: Any) -> Reduced:
-    names = ["bound", "covariant", "contravariant", "infer_variance"]
-    keywords = {name: value for name in names if (value := getattr(variable, f"__{name}__", None))}
-    if type(variable).__name__ == "ParamSpec":
-        keywords.pop("bound", None)  # It means nothing, and reads as `NoneType` when absent.
-    if hasattr(variable, "has_default") and variable.has_default():
-        keywords["default"] = variable.__default__
-    values = (variable.__name__, *getattr(variable, "__constraints__", ()))
-    return remake.with_keywords, (type(variable), values, keywords)
-
-
-def _type_alias(alias: Any) -> Reduced:
-    keywords = {"type_params": alias.__type_params__}
-    return remake.with_keywords, (type(alias), (alias.__name__, alias.__value__), keywords)
-
-
-def _array(array: Any) -> Any:
-    """A view stays a view, so that it sees what is written to its base."""
-    owner = array
-    while type(owner.base) is type(array):
-        owner = owner.base
-    if owner is array or owner.dtype.hasobject or not (array.size and owner.flags.forc):
-        return array.__reduce_ex__(5)
-    offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
-    layout = dict(shape=array.shape, dtype=array.dtype, offset=offset, strides=array.strides)
-    return remake.array_view, (owner, array.flags.writeable, layout)
-
-
-def _table(blocks: Any) -> Any:
-    """pandas does not pickle what makes it copy shared memory on a write, so none is shared."""
-    is_shared = any(not hasattr(it, "refs") or it.refs.has_reference() for it in blocks.blocks)
-    return (blocks.copy(deep=True) if is_shared else blocks).__reduce_ex__(5)
-
-
-def _by_contents(container: Any) -> Reduced:
-    is_set = isinstance(container, weakref.WeakSet)
-    contents = list(container if is_set else container.items())
-    return with_state(type(container), (), type(container).update, contents)
-
-
-_BY_TYPE: dict[Any, Callable[[Any], Any]] = {
-    types.CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),
-    types.CellType: _cell,
-    types.MethodType: lambda it: (remake.method, (it.__func__, it.__self__)),
-    types.MappingProxyType: lambda it: (remake.read_only, (*gc.get_referents(it),)),
-    types.GetSetDescriptorType: lambda it: (remake.descriptor, (it.__objclass__, it.__name__)),
-    property: lambda it: (property, (it.fget, it.fset, it.fdel, it.__doc__)),
-    staticmethod: lambda it: (staticmethod, (it.__func__,)),
-    classmethod: lambda it: (classmethod, (it.__func__,)),
-    type(_thread.allocate_lock()): _lock,
-    _thread.RLock: _lock,  # type: ignore[attr-defined]
-    weakref.ref: _reference,
-    weakref.WeakKeyDictionary: _by_contents,
-    weakref.WeakValueDictionary: _by_contents,
-    weakref.WeakSet: _by_contents,
-    **{type(view): _view for view in ({}.keys(), {}.values(), {}.items())},
-    # Only a class's namespace holds one, as lazy annotations see it.
-    type(vars(sys.modules["abc"].ABC)["_abc_impl"]): lambda it: (remake.nothing, ()),
-}

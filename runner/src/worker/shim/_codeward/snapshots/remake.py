@@ -6,6 +6,7 @@ Nothing here runs a constructor, a metaclass or a hook of the code's own.
 from __future__ import annotations
 
 import builtins
+import os
 import sys
 from collections import OrderedDict, defaultdict, deque
 from types import CellType, FunctionType, MappingProxyType, MethodType
@@ -70,12 +71,20 @@ def update_variables(target: object, variables: dict[str, object]) -> None:
     vars(target).update(variables)
 
 
-def with_keywords(make: Callable[..., object], values: Any, keywords: dict[str, Any]) -> object:
-    return make(*values, **keywords)
+def call_in(module: str, make: Callable[..., object], values: Any, keywords: Any) -> object:
+    """For what takes its `__module__` from its caller."""
+    return eval("lambda f, a, k: f(*a, **k)", {"__name__": module})(make, values, keywords)
 
 
 def cached(function: Any, parameters: dict[str, Any]) -> object:
     return module("functools").lru_cache(**parameters)(function)
+
+
+def closed_file(name: object, mode: str, is_buffered: bool) -> object:
+    file: Any
+    with open(os.devnull, mode.replace("x", "w"), -1 if is_buffered else 0) as file:
+        getattr(getattr(file, "buffer", file), "raw", file).name = name
+    return file
 
 
 def empty_class(meta: Any, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> type:

@@ -126,7 +126,9 @@ def _load(spaces: list[str], pickles: Pickles, buffers: list[Any]) -> Values:
     return {place: value for place, value in values.items() if id(value) not in broken}
 
 
-def _unpickle(kind: Any, spaces: list[str], pickles: Pickles, buffers: list[Any]) -> Any:
+def _unpickle(
+    kind: Any, spaces: list[str], pickles: Pickles, buffers: list[Any]
+) -> tuple[Values, Any]:
     """Each variable is bound at once, since code that loads a later one may read it."""
     roots, source, values = remake.roots(spaces), io.BytesIO(), {}
 

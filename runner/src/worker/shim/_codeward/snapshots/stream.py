@@ -22,7 +22,7 @@ class Writer:
         self._channel = channel
         self._small = bytearray()
 
-    def record(self, *fields: object) -> None:
+    def record(self, *fields: Any) -> None:
         """Says what the next sections are."""
         self.section(marshal.dumps(fields))
 
