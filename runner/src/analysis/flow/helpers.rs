@@ -49,6 +49,8 @@ pub(in crate::analysis) fn resolve_with_helpers(
         program.needs_event_loop |= part.needs_event_loop;
     }
     if !helpers.is_empty() {
+        // A helper can stand in for a package, or for what that imports.
+        program.opening_imports.clear();
         let mut tracker = Tracker::new(history.map(|history| &history.exposure));
         let reachable = reachable(&program.facts, &mut tracker);
         program.facts.extend(reachable);

@@ -16,6 +16,7 @@ mod helpers;
 mod history;
 mod imports;
 mod names;
+mod opening;
 mod patterns;
 mod program;
 mod resolve;

@@ -30,6 +30,9 @@ pub struct Program {
     /// False only if no `await` here can need a running event loop: neither this code nor an
     /// earlier call of its session uses `asyncio` or imports from outside the standard library.
     pub needs_event_loop: bool,
+    /// What the code imports from outside the standard library before it does anything else, in
+    /// order. `from a import b` gives `a.b`.
+    pub opening_imports: Vec<String>,
     /// The tools that the code names, with which a session resolves it again.
     pub tools_named: Vec<String>,
     pub(super) own_bytes: usize,

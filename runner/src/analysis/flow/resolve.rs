@@ -49,6 +49,7 @@ pub(super) fn resolve<'a>(
     }
     Ok(Program {
         last_expression: body.last().and_then(Stmt::as_expr_stmt).map(span),
+        opening_imports: super::opening::imports(body),
         assigns_result: walker.assigns_result,
         needs_event_loop: history.is_some_and(|history| history.needs_event_loop)
             || source.contains("asyncio")
