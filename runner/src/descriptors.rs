@@ -12,6 +12,10 @@ const PLENTY: u64 = 1 << 16;
 const PER_WORKER: usize = 8;
 /// For the standard streams, the runtime, templates, logs and tools.
 const FOR_THE_REST: usize = 64;
+/// A template for heavy packages, with its spare workers.
+const PER_WARM_TEMPLATE: usize = 80;
+/// How many spare workers such a template keeps.
+pub const WARM_SPARES: usize = 2;
 /// How long to wait before trying again when no descriptor is free.
 pub const PAUSE: Duration = Duration::from_millis(20);
 
@@ -52,6 +56,8 @@ pub fn restore_limit(command: &mut tokio::process::Command) {
 pub struct Slots {
     /// How many spare workers each of two templates may keep.
     pub spares: usize,
+    /// How many templates for heavy packages there may be.
+    pub warm_templates: usize,
     all: Arc<Semaphore>,
     /// Idle sessions keep their workers, so they may not have every slot.
     sessions: Arc<Semaphore>,
@@ -60,6 +66,8 @@ pub struct Slots {
 /// The right to one worker.
 pub struct Slot {
     _permits: [Option<OwnedSemaphorePermit>; 2],
+    /// Whatever else must last as long as the worker.
+    pub keeps: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Slots {
@@ -69,15 +77,22 @@ impl Slots {
         let limit = LIMITS[1].min(PLENTY) as usize;
         let free = (limit - limit / 4 - limit / 16).saturating_sub(FOR_THE_REST + held);
         let spares = (free / PER_WORKER / 8).clamp(1, 4);
+        let warm_templates = (free / PER_WARM_TEMPLATE / 3).min(6);
+        let free = free - warm_templates * PER_WARM_TEMPLATE;
         let workers = (free / PER_WORKER).saturating_sub(2 * spares).max(2);
         let semaphore = |permits| Arc::new(Semaphore::new(permits));
-        Self { spares, all: semaphore(workers), sessions: semaphore(workers * 3 / 4) }
+        Self {
+            spares,
+            warm_templates,
+            all: semaphore(workers),
+            sessions: semaphore(workers * 3 / 4),
+        }
     }
 
     pub async fn take(&self, for_session: bool) -> Slot {
         let session =
             if for_session { self.sessions.clone().acquire_owned().await.ok() } else { None };
-        Slot { _permits: [session, self.all.clone().acquire_owned().await.ok()] }
+        Slot { _permits: [session, self.all.clone().acquire_owned().await.ok()], keeps: None }
     }
 }
 

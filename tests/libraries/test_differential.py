@@ -41,7 +41,11 @@ def plainly(code, folder):
 
 def confined(code, serve, tier, config=""):
     settings = f'python = "{sys.executable}"\nisolation = "{tier}"\nlimits.timeout_seconds = 110\n'
-    outcome = serve(f"{settings}{config}\n{VALIDATORS_OFF}").execute(code)
+    client = serve(f"{settings}{config}\n{VALIDATORS_OFF}")
+    outcome = client.execute(code)
+    # Left open, it would go on to import the program's packages for later runs.
+    client.close()
+    assert client.process.returncode == 0, client.log()
     assert outcome["status"] == "ok", (tier, outcome["error"], outcome["stderr"])
     files = {file["path"]: base64.b64decode(file["data"]) for file in outcome["files"]}
     return outcome["stdout"], outcome["stderr"], comparable(files)

@@ -18,31 +18,30 @@ use super::server::Server;
 use super::sessions::{Session, State};
 use super::supervisor::{Job, Supervisor};
 use super::witness::Witness;
-use crate::analysis::{Program, analyse};
+use crate::analysis::analyse;
 use crate::audit::RunLog;
 use crate::capacity::Held;
 use crate::offload;
 use crate::outcome::{CodeError, Outcome, Status};
 use crate::policy::{Judge, Ruling};
 use crate::tools::Toolbox;
-use crate::worker::{Afterwards, Lease, NotBegun, Order};
+use crate::worker::{Afterwards, FirstCode, Lease, NotBegun, Order};
 
 /// Spares can die while they wait. One that never got the code is simply passed over.
 const WORKER_ATTEMPTS: usize = 8;
 
 /// A fresh worker, with the request's mounts and files, and with the code if there is any yet.
-/// `alone` is the program, unless more may follow it.
 pub async fn begin_fresh(
     profile: &Profile,
     request: &Request,
-    alone: Option<&Program>,
+    first: Option<FirstCode<'_>>,
     order: Option<&Order>,
     patience: Duration,
 ) -> Result<Lease, RunError> {
     let attempts = async {
         for _ in 0..WORKER_ATTEMPTS {
             let view = given::view(profile, &request.mounts);
-            let taken = Lease::take(&profile.workers.pool, alone, &profile.limits, view).await;
+            let taken = Lease::take(&profile.workers.pool, first, &profile.limits, view).await;
             let mut worker = taken.map_err(RunError::unavailable)?;
             worker.give(&request.files).await.map_err(RunError::Invalid)?;
             let Some(order) = order else { return Ok(worker) };

@@ -29,7 +29,7 @@ use crate::capacity::{Claimant, Held, Hold, Place};
 use crate::offload;
 use crate::outcome::{CodeError, Outcome, Status, Verdict};
 use crate::policy::{CallHistory, Decision};
-use crate::worker::{Afterwards, Lease, Order};
+use crate::worker::{Afterwards, FirstCode, Lease, Order};
 
 /// A request that was admitted.
 pub struct Run<'a> {
@@ -258,6 +258,7 @@ impl<'a> Run<'a> {
         if let Some(state) = &mut self.state
             && let Some(mut worker) = state.worker.take()
         {
+            worker.suit(&ruled.judge.program).await;
             let given = worker.give(&self.request.files).await.map_err(RunError::Invalid);
             let refusal = match given {
                 Ok(()) => match execution::begin_kept(&mut worker, order).await {
@@ -271,11 +272,11 @@ impl<'a> Run<'a> {
             self.is_outdated = refusal.is_ok();
             return refusal;
         }
-        let alone = self.session.is_none().then_some(&*ruled.judge.program);
+        let first = FirstCode { program: &ruled.judge.program, is_alone: self.session.is_none() };
         let fresh = execution::begin_fresh(
             profile,
             &self.request,
-            alone,
+            Some(first),
             Some(order),
             self.time_limit(profile),
         );

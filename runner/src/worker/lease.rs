@@ -10,8 +10,9 @@ use super::files::changes::Changes;
 use super::files::given::{self, GivenFile};
 use super::files::mounts::{Mounts, View};
 use super::files::tracker::Tracker;
+use super::handover::copy_files;
 use super::meter::Meter;
-use super::pool::{Pool, Worker};
+use super::pool::{FirstCode, Packages, Pool, Worker};
 use super::protocol::{Afterwards, Order, Service};
 use crate::analysis::Program;
 use crate::config::{Isolation, Limits};
@@ -30,6 +31,9 @@ pub struct Lease {
     /// Held during a change of mode or time, so that one worker takes one thread at most.
     changing: Arc<tokio::sync::Mutex<()>>,
     is_fresh: bool,
+    has_had_code: bool,
+    /// What its first code opens with, until that has ended.
+    opening: Packages,
 }
 
 /// Why a worker was not given the code.
@@ -48,19 +52,45 @@ pub enum NotBegun {
 }
 
 impl Lease {
-    /// A worker for `program` alone, or else for any code, with the mounts of `view` or else the
+    /// A worker for the `first` code, or else for any, with the mounts of `view` or else the
     /// pool's. Safe to cancel.
     pub async fn take(
         pool: &Arc<Pool>,
-        program: Option<&Program>,
+        first: Option<FirstCode<'_>>,
         limits: &Arc<Limits>,
         view: Option<View>,
     ) -> Result<Self> {
         let own = pool.own_mounts(view, limits.scratch_bytes).await?;
-        let (mut worker, slot) = pool.take(program, own.as_ref()).await?;
+        let (mut worker, slot) = pool.take(first, own.as_ref()).await?;
         let (meter, _watching) = meter(&mut worker, limits);
         let (held, changing) = (Some((worker, slot)), Arc::default());
-        Ok(Self { held, pool: pool.clone(), meter, _watching, changing, is_fresh: true })
+        let opening = first.map(|first| Packages::opening(first.program)).unwrap_or_default();
+        let (pool, is_fresh, has_had_code) = (pool.clone(), true, false);
+        Ok(Self { held, pool, meter, _watching, changing, is_fresh, has_had_code, opening })
+    }
+
+    /// If the worker has had only files so far, moves them to one that has imported what `program`
+    /// opens with. Where that cannot be done, it stays as it is.
+    pub async fn suit(&mut self, program: &Program) {
+        if self.has_had_code {
+            return;
+        }
+        self.opening = Packages::opening(program);
+        let mounts = self.mounts.clone().unwrap_or_default();
+        if mounts.replaced().is_some() || !self.has_its_folders() {
+            return;
+        }
+        let taken = self.pool.take_warm(self.opening, Some(&mounts)).await;
+        let Some((mut warm, template)) = taken else { return };
+        let (from, to) = (self.folder.clone(), warm.folder.clone());
+        if offload::run(move || copy_files(&from, &to)).await.is_err() {
+            return self.pool.dispose(warm, None, template);
+        }
+        let (cold, mut slot) = self.held.take().expect("present until dropped");
+        self.pool.dispose(cold, None, self.meter.clone());
+        (self.meter, self._watching) = meter(&mut warm, &self.meter.limits);
+        slot.keeps = Some(template);
+        self.held = Some((warm, slot));
     }
 
     /// Puts files in the working directory, as if they had been there before the next call.
@@ -89,6 +119,7 @@ impl Lease {
             let meter = self.meter.clone();
             offload::run(move || meter.mark()).await;
         }
+        self.has_had_code = true;
         let sent = self.send(order).await;
         // A spare too may have been stopped, along with its template.
         self.process.pause(false);
@@ -137,6 +168,7 @@ impl Lease {
     /// Stops the code from writing, for now or for good, and finds what it has written. Code that
     /// passed a mount's write limit is ended, and its writes there are undone.
     pub async fn settle(&mut self, afterwards: Afterwards) -> Changes {
+        self.pool.wish_for(std::mem::take(&mut self.opening));
         let is_last = afterwards == Afterwards::Exit;
         if !is_last {
             self.process.pause(true);
@@ -240,7 +272,7 @@ impl std::ops::DerefMut for Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some((worker, slot)) = self.held.take() {
-            self.pool.dispose(worker, slot, self.meter.clone());
+            self.pool.dispose(worker, Some(slot), self.meter.clone());
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Fresh, confined CPython processes, and everything that passes to and from them.
 //!
-//! Each of these imports only from the ones after it: `transfer`, `lease`,
-//! `meter`, `pool`, `confine`, `setup`,
-//! `files`, `protocol`.
+//! Each of these imports only from the ones after it: `transfer`, `lease`, `handover`, `meter`,
+//! `pool`, `confine`, `setup`, `files`, `protocol`.
 
 mod confine;
 mod files;
+mod handover;
 mod lease;
 mod meter;
 mod pool;
@@ -23,7 +23,7 @@ pub(crate) use files::inspector::{Inspected, Inspector};
 pub(crate) use files::mounts::{Mounts, View};
 pub(crate) use files::sources::Sources;
 pub(crate) use lease::{Lease, NotBegun};
-pub(crate) use pool::{Demand, Exit, Pool, Probed, Worker};
+pub(crate) use pool::{Demand, Exit, FirstCode, Pool, Probed, Worker};
 pub(crate) use protocol::{Afterwards, Channel, FromWorker, Order, Service, ToWorker, Violation};
 pub(crate) use setup::environment::variable_names;
 pub use setup::interpreter::Interpreter;

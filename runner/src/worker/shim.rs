@@ -25,6 +25,7 @@ const FILES: &[(&str, &str)] = &embed![
     "_codeward/interrupt.py",
     "_codeward/notebook.py",
     "_codeward/open_files.py",
+    "_codeward/packages.py",
     "_codeward/results.py",
     "_codeward/script.py",
     "_codeward/services.py",

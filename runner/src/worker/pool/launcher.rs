@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::fork;
 use super::handle::Worker;
 use super::spawn::spawn;
-use super::warmth::Rehearsal;
+use super::warmth::{Imports, Rehearsal};
 use crate::config::Isolation;
 use crate::worker::confine::Confinement;
 use crate::worker::files::mounts::Mounts;
@@ -71,16 +71,15 @@ enum Way {
 }
 
 impl Launcher {
-    /// A template imports the modules in `common` after `preload`.
-    pub async fn start(settings: Arc<Settings>, common: Vec<&'static str>) -> Result<Self> {
+    pub async fn start(settings: Arc<Settings>, imports: Imports) -> Result<Self> {
         let unconfined = settings.config.isolation == Isolation::Process;
         #[cfg(target_os = "linux")]
         if !unconfined || fork::can_fork() {
             let (forker, interpreter, confinement) =
-                fork::Forker::start(&settings, &common).await?;
+                fork::Forker::start(&settings, &imports).await?;
             return Ok(Self { settings, interpreter, confinement, way: Way::Fork(forker) });
         }
-        let _ = common;
+        let _ = imports;
         anyhow::ensure!(
             unconfined,
             "only Linux can confine code; to run it unconfined, set isolation = \"process\""
@@ -139,6 +138,11 @@ impl Launcher {
             Way::Fork(forker) => forker.check(mounts),
             Way::Spawn { .. } => Ok(()),
         }
+    }
+
+    /// Whether its workers come from a template.
+    pub fn forks(&self) -> bool {
+        !matches!(self.way, Way::Spawn { .. })
     }
 
     /// Whether workers can be had now.

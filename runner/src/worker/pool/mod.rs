@@ -13,8 +13,10 @@ mod probe;
 mod spares;
 mod spawn;
 mod supply;
+mod warm;
 mod warmth;
 
 pub use handle::{Exit, Process, Worker};
 pub use probe::Probed;
-pub use supply::{Demand, Pool};
+pub use supply::{Demand, FirstCode, Pool};
+pub use warm::Packages;

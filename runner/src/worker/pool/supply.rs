@@ -12,7 +12,8 @@ use super::fonts;
 use super::handle::Worker;
 use super::launcher::Launcher;
 use super::spares::Spares;
-use super::warmth::{HEAVY, LIGHT, Rehearsal, is_light};
+use super::warm::{Packages, Warm};
+use super::warmth::{HEAVY, Imports, LIGHT, Rehearsal, is_light};
 use crate::analysis::Program;
 use crate::config::Config;
 use crate::descriptors::{Slot, Slots};
@@ -32,11 +33,20 @@ pub enum Demand {
     Steady,
 }
 
+/// The first code that a worker is to run.
+#[derive(Clone, Copy)]
+pub struct FirstCode<'a> {
+    pub program: &'a Program,
+    /// No more follows it, as it may in a session.
+    pub is_alone: bool,
+}
+
 /// The templates of one configuration, with their spare workers.
 pub struct Pool {
     full: Spares,
     /// From a smaller template, for code that needs no more. Absent if anything is preloaded.
     light: Option<Spares>,
+    warm: Warm,
     slots: Slots,
     disposals: TaskTracker,
     runtime: Handle,
@@ -54,7 +64,8 @@ impl Pool {
         let slots = Slots::new(2 * config.mounts.len());
         let settings = Arc::new(Settings::resolve(config).await?);
         let start = async |common, wanted| {
-            Spares::start(Launcher::start(settings.clone(), common).await?, wanted).await
+            let imports = Imports { common, ..Imports::default() };
+            Spares::start(Launcher::start(settings.clone(), imports).await?, wanted).await
         };
         let (full, light) = if demand == Demand::Once {
             (start(Vec::new(), 0).await?, None)
@@ -67,10 +78,13 @@ impl Pool {
             let tier = full.launcher.confinement.tier;
             (full, light.transpose()?.filter(|light| light.launcher.confinement.tier == tier))
         };
+        let most = if demand == Demand::Once { 0 } else { slots.warm_templates };
+        let warm = Warm::new(full.launcher.clone(), most);
         let (runtime, fonts) = (Handle::current(), OnceCell::new());
         Ok(Arc::new(Self {
             full,
             light,
+            warm,
             slots,
             disposals,
             runtime,
@@ -127,23 +141,46 @@ impl Pool {
         self.all().all(|spares| spares.launcher.is_ready())
     }
 
-    /// A worker for `program` alone, or else for any code. Waits while too many are in use.
+    /// A worker for the `first` code, or else for any. Waits while too many are in use.
     pub(in crate::worker) async fn take(
         &self,
-        program: Option<&Program>,
+        first: Option<FirstCode<'_>>,
         own: Option<&Arc<Mounts>>,
     ) -> Result<(Worker, Slot)> {
-        let slot = self.slots.take(program.is_none()).await;
+        let program = first.filter(|first| first.is_alone).map(|first| first.program);
+        let mut slot = self.slots.take(program.is_none()).await;
+        let opening = first.map(|first| Packages::opening(first.program)).unwrap_or_default();
+        if let Some((worker, template)) = self.take_warm(opening, own).await {
+            slot.keeps = Some(template);
+            return Ok((worker, slot));
+        }
         let light = self.light.as_ref().filter(|_| program.is_some_and(is_light));
         let spares = light.unwrap_or(&self.full);
         Ok((spares.take(program.map(Rehearsal::like).unwrap_or_default(), own).await?, slot))
+    }
+
+    /// A worker that has imported all or some of `packages`, if there is a template for that. The
+    /// second part keeps the template from ending.
+    pub(in crate::worker) async fn take_warm(
+        &self,
+        packages: Packages,
+        own: Option<&Arc<Mounts>>,
+    ) -> Option<(Worker, Arc<dyn Send + Sync>)> {
+        let template =
+            Some(packages).filter(|it| !it.is_empty()).and_then(|it| self.warm.choose(it))?;
+        Some((template.take(Rehearsal::Libraries, own).await.ok()?, template))
+    }
+
+    /// Has `packages` imported for later programs, since one that opened with them has ended.
+    pub(in crate::worker) fn wish_for(&self, packages: Packages) {
+        self.warm.wish_for(packages);
     }
 
     /// Destroys a worker in the background, with whatever else holds its `files`.
     pub(in crate::worker) fn dispose(
         &self,
         worker: Worker,
-        slot: Slot,
+        slot: Option<Slot>,
         files: impl Send + 'static,
     ) {
         let disposal = async move {
@@ -156,11 +193,13 @@ impl Pool {
     /// Starts workers in place of those taken.
     pub fn refill(&self) {
         self.all().for_each(Spares::refill);
+        self.warm.refill();
     }
 
-    /// Replaces the spares whenever their template is replaced. Never returns.
+    /// Replaces the spares whenever their template is replaced, and keeps the warm templates. Never
+    /// returns.
     pub async fn maintain(&self) {
-        join_all(self.all().map(Spares::maintain)).await;
+        tokio::join!(join_all(self.all().map(Spares::maintain)), self.warm.maintain());
     }
 
     /// matplotlib's font list, or null if it cannot be built.
@@ -172,7 +211,11 @@ impl Pool {
     /// Ends every process, and waits until they and their files are gone.
     pub async fn stop(&self) {
         self.disposals.close();
-        tokio::join!(join_all(self.all().map(Spares::stop)), self.disposals.wait());
+        tokio::join!(
+            join_all(self.all().map(Spares::stop)),
+            self.warm.stop(),
+            self.disposals.wait()
+        );
         self.overlays.lock().expect("not poisoned").take();
     }
 

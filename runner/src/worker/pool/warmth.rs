@@ -1,6 +1,7 @@
 //! What is imported and run ahead of demand. The shim's `warmth.py` is the other half.
 
 use crate::analysis::Program;
+use crate::json::Json;
 
 /// Standard modules that cost a fork little. The shim reports errors with `traceback`.
 pub const LIGHT: &[&str] = &[
@@ -19,6 +20,18 @@ pub const LIGHT: &[&str] = &[
 /// With these as well, a template is twice the size, and a fork costs twice as much.
 pub const HEAVY: &[&str] =
     &["asyncio", "csv", "dataclasses", "datetime", "pathlib", "random", "string", "typing"];
+
+/// What a template imports after `preload`.
+#[derive(Clone, Default)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub struct Imports {
+    /// Standard modules.
+    pub common: Vec<&'static str>,
+    /// Those that programs called for. Runs can do without such a template, so it is not replaced.
+    pub packages: Vec<&'static str>,
+    /// matplotlib's font list, if that is among them.
+    pub fonts: Option<Json>,
+}
 
 /// Whether a template with only the [`LIGHT`] modules has all that the code imports.
 pub fn is_light(program: &Program) -> bool {

@@ -17,6 +17,7 @@ use crate::worker::confine::plan::Plan;
 use crate::worker::confine::steps::{FIRST_FREE, Steps};
 use crate::worker::confine::{Confinement, root};
 use crate::worker::pool::pipe::Pipe;
+use crate::worker::pool::warmth::Imports;
 use crate::worker::reactor::register;
 use crate::worker::setup::interpreter::Interpreter;
 use crate::worker::setup::settings::{START_PATIENCE, Settings};
@@ -48,16 +49,16 @@ enum Interrupted {
     Failed(NotStarted),
 }
 
-/// Starts a template for `confinement`, which imports `common` after `preload`. If that is the
+/// Starts a template for `confinement`, with `imports` after `preload`. If that is the
 /// `kernel` tier and the kernel refuses namespaces outright, the same process goes on without them.
 pub async fn start(
     settings: &Settings,
     confinement: Confinement,
-    common: &[&'static str],
+    imports: &Imports,
 ) -> Result<Started, NotStarted> {
-    let (child, orders, output) = spawn(settings, common)?;
+    let (child, orders, output) = spawn(settings, imports)?;
     let mut said = AbortOnDropHandle::new(tokio::spawn(keep_last_words(output)));
-    let briefing = brief(orders, child.id(), settings, confinement, common);
+    let briefing = brief(orders, child.id(), settings, confinement, imports);
     let python = &settings.python;
     let briefed = tokio::time::timeout(START_PATIENCE, briefing).await;
     match briefed.map_err(|_| anyhow!("{python:?} did not start within {START_PATIENCE:?}"))? {
@@ -77,15 +78,15 @@ pub async fn start(
     }
 }
 
-fn spawn(settings: &Settings, common: &[&'static str]) -> anyhow::Result<(Child, Orders, Pipe)> {
+fn spawn(settings: &Settings, imports: &Imports) -> anyhow::Result<(Child, Orders, Pipe)> {
     let (kind, flags) = (net::SocketType::SEQPACKET, net::SocketFlags::CLOEXEC);
     let (ours, theirs) = net::socketpair(AddressFamily::UNIX, kind, flags, None)?;
     let (output, writer) = Pipe::new()?;
-    // Only `preload` runs with this home, so its caches can be kept.
+    // Only templates run with this home, so its caches can be kept.
     let home = crate::folders::cache()?.join("home");
     std::fs::create_dir_all(&home)?;
     let mut command = settings.command("template", &home)?;
-    command.envs(eager_binding(settings, common).map(|name| (name, "1")));
+    command.envs(eager_binding(settings, imports).map(|name| (name, "1")));
     command.current_dir("/").stdin(theirs).stdout(writer.try_clone()?).stderr(writer);
     let child = command.spawn().with_context(|| format!("cannot start {:?}", settings.python))?;
     Ok((child, Orders(register(ours, Interest::READABLE | Interest::WRITABLE)?), output))
@@ -96,7 +97,7 @@ async fn brief(
     pid: Option<u32>,
     settings: &Settings,
     mut confinement: Confinement,
-    common: &[&'static str],
+    imports: &Imports,
 ) -> Result<(Template, Interpreter, Confinement), Interrupted> {
     let ended = |in_namespace_steps| move |_| Interrupted::Ended { in_namespace_steps };
     let may_do_without = confinement.tier == Isolation::Kernel;
@@ -106,12 +107,15 @@ async fn brief(
     init.die_with_parent();
     root::keep_host_view(&mut init);
     let start = json!({
-        "forget": eager_binding(settings, common),
+        "forget": eager_binding(settings, imports),
         "first": first,
         "namespaces": if namespaces { root::enter() } else { Steps::default() },
         "init": init,
         "preload": settings.config.preload,
-        "common": common,
+        "common": imports.common,
+        "packages": imports.packages,
+        "fonts": imports.fonts,
+        "memory_bytes": settings.config.limits.memory_bytes,
         "confined": confinement.is_confined(),
     });
     orders.send_message(&start).await.map_err(ended(false))?;
@@ -142,8 +146,9 @@ async fn brief(
 
 /// The variable that has the loader resolve every symbol once, rather than in each worker. Code
 /// never sees it.
-fn eager_binding(settings: &Settings, common: &[&str]) -> Option<&'static str> {
-    Some("LD_BIND_NOW").filter(|name| !common.is_empty() && !settings.variables.contains_key(*name))
+fn eager_binding(settings: &Settings, imports: &Imports) -> Option<&'static str> {
+    Some("LD_BIND_NOW")
+        .filter(|name| !imports.common.is_empty() && !settings.variables.contains_key(*name))
 }
 
 /// Reads all that the template prints, so that it never blocks, and returns the end of it.

@@ -16,7 +16,7 @@ use crate::worker::confine::{Confinement, seccomp};
 use crate::worker::files::mounts::Mounts;
 use crate::worker::files::scratch::ScratchRoot;
 use crate::worker::pool::probe::Probed;
-use crate::worker::pool::warmth::Rehearsal;
+use crate::worker::pool::warmth::{Imports, Rehearsal};
 use crate::worker::setup::interpreter::Interpreter;
 use crate::worker::setup::settings::Settings;
 
@@ -38,29 +38,32 @@ pub struct Forker {
     current: watch::Receiver<Current>,
     scratch: Option<Arc<ScratchRoot>>,
     payload_limit: usize,
+    /// Whether another template follows one that is lost.
+    is_replaced: bool,
     stopping: DropGuard,
 }
 
 impl Forker {
     pub async fn start(
         settings: &Arc<Settings>,
-        common: &[&'static str],
+        imports: &Imports,
     ) -> Result<(Self, Interpreter, Confinement)> {
         let Started { template, child, interpreter, confinement } =
-            first_template(settings, common).await?;
+            first_template(settings, imports).await?;
         let scratch = (!confinement.has_private_root()).then(ScratchRoot::create).transpose()?;
         let (publish, current) = watch::channel(Some(template.clone()));
         let stopping = CancellationToken::new();
         let keeper = Keeper {
             settings: settings.clone(),
             confinement: confinement.clone(),
-            common: common.to_vec(),
+            imports: imports.clone(),
             publish,
             stopping: stopping.clone(),
         };
         tokio::spawn(keeper.run(template, child));
         let payload_limit = settings.config.limits.result_bytes;
-        let forker = Self { current, scratch, payload_limit, stopping: stopping.drop_guard() };
+        let (is_replaced, stopping) = (imports.packages.is_empty(), stopping.drop_guard());
+        let forker = Self { current, scratch, payload_limit, is_replaced, stopping };
         if let Some(cause) = &confinement.landlock_refused {
             let mut worker = forker.fork(Rehearsal::None, false).await?.into_worker();
             let probed = Probed::of(&mut worker, &settings.config.limits).await;
@@ -98,6 +101,7 @@ impl Forker {
             |found: &Current| found.as_ref().is_some_and(|it| !it.retired.is_cancelled());
         let forked = async {
             loop {
+                anyhow::ensure!(self.is_replaced || in_service(&current.borrow()), "it has ended");
                 let template = current.wait_for(in_service).await.map(|found| found.clone());
                 let template = template.ok().flatten().context("the runner is stopping")?;
                 let scratch = self.scratch.as_ref().map(ScratchRoot::scratch).transpose()?;
@@ -120,7 +124,7 @@ impl Forker {
 }
 
 /// Settles the tier. Nothing but `kernel` ever gets less than the most that it names.
-async fn first_template(settings: &Settings, common: &[&'static str]) -> Result<Started> {
+async fn first_template(settings: &Settings, imports: &Imports) -> Result<Started> {
     let tier = settings.config.isolation;
     let mut wanted = Confinement { tier, ..Confinement::NONE };
     if tier != Isolation::Process {
@@ -138,7 +142,7 @@ async fn first_template(settings: &Settings, common: &[&'static str]) -> Result<
             "the system calls pidfd_open and close_range are not available: use Linux 5.12 or later; or, {WAY_OUT}"
         );
     }
-    match briefing::start(settings, wanted.clone(), common).await {
+    match briefing::start(settings, wanted.clone(), imports).await {
         Err(NotStarted::NoNamespaces(cause)) if wanted.landlock_abi.is_none() => bail!(
             "code cannot be confined without either Landlock or user namespaces. {}. Or allow \
              user namespaces ({cause}). Or, {WAY_OUT}",
@@ -147,7 +151,7 @@ async fn first_template(settings: &Settings, common: &[&'static str]) -> Result<
         Err(NotStarted::NoNamespaces(cause)) if tier == Isolation::Kernel => {
             let namespaces_refused = Some(cause);
             let without = Confinement { tier: Isolation::Landlock, namespaces_refused, ..wanted };
-            Ok(briefing::start(settings, without, common).await?)
+            Ok(briefing::start(settings, without, imports).await?)
         }
         started => Ok(started?),
     }

@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 use super::briefing::{self, Started};
 use super::template::Template;
 use crate::worker::confine::Confinement;
+use crate::worker::pool::warmth::Imports;
 use crate::worker::setup::settings::Settings;
 
 pub const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
@@ -25,7 +26,7 @@ pub type Current = Option<Arc<Template>>;
 pub struct Keeper {
     pub settings: Arc<Settings>,
     pub confinement: Confinement,
-    pub common: Vec<&'static str>,
+    pub imports: Imports,
     pub publish: watch::Sender<Current>,
     pub stopping: CancellationToken,
 }
@@ -40,7 +41,7 @@ impl Keeper {
                 biased;
                 () = self.stopping.cancelled() => {}
                 status = child.wait() => {
-                    tracing::warn!(status = ?status.ok(), "the template died; starting another");
+                    tracing::warn!(status = ?status.ok(), "the template died");
                     template.retired.cancel();
                     template.dismiss();
                 }
@@ -55,6 +56,9 @@ impl Keeper {
                 self.stopping.clone(),
             ));
             drop(template);
+            if !self.imports.packages.is_empty() {
+                break;
+            }
             if since.elapsed() > LONGEST_BACK_OFF {
                 back_off = Duration::ZERO;
             }
@@ -72,7 +76,7 @@ impl Keeper {
         loop {
             tokio::time::sleep(*back_off).await;
             *back_off = (*back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
-            match briefing::start(&self.settings, self.confinement.clone(), &self.common).await {
+            match briefing::start(&self.settings, self.confinement.clone(), &self.imports).await {
                 Ok(started) => return started,
                 Err(error) => tracing::error!("the template cannot be replaced: {error:#}"),
             }

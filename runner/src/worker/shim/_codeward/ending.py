@@ -21,10 +21,13 @@ if TYPE_CHECKING:
 
 # The native objects of these do nothing when freed but close a descriptor. The three left out can
 # hide an object or a handler from the checks below.
-_KNOWN_MODULES = (sys.stdlib_module_names | {"numpy", "pandas"}) - {"atexit", "ctypes", "gc"}
+_KNOWN_MODULES = sys.stdlib_module_names.union(
+    ("numpy", "pandas", "scipy", "sklearn", "statsmodels", "sympy"),
+    ("matplotlib", "seaborn", "plotly", "PIL", "openpyxl", "docx"),
+) - {"atexit", "ctypes", "gc"}
 _FILES = (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
 _FRAME_OF = {"generator": "gi_frame", "coroutine": "cr_frame", "async_generator": "ag_frame"}
-_WEAK_CONTAINERS = ("weakref", "_weakrefset")
+_WEAK_CONTAINERS = ("weakref", "_weakrefset", "matplotlib.cbook", "matplotlib.transforms")
 
 _template_handlers = 0
 # Each with the number of variables that it had before any code ran.
@@ -37,6 +40,8 @@ def forget_exit_handlers() -> None:
     atexit._clear()
     if logging := sys.modules.get("logging"):
         atexit.register(logging.shutdown)
+    if figures := sys.modules.get("matplotlib._pylab_helpers"):
+        atexit.register(figures.Gcf.destroy_all)
     _template_handlers = atexit._ncallbacks()
     for module in sys.modules.values():
         if type(module) is type(sys) and module is not sys:
@@ -76,7 +81,7 @@ def is_observable(modules: set[str]) -> bool:
         if _any_finaliser():
             return True
     if modules and (logging := sys.modules.get("logging")):
-        # The one handler of the template's: a handler may hold records back until now.
+        # Of the template's exit handlers only this shows: a log may hold records back until now.
         logging.shutdown()
     return False
 
@@ -102,7 +107,7 @@ def _acts_when_freed(found: Any) -> bool:
         return False
     if kind in _FILES:
         try:
-            return not found.closed
+            return not (found.closed or _is_font(found))
         except ValueError:
             return False  # It was detached.
     if kind.__module__ == "builtins" and kind.__name__ in _FRAME_OF:
@@ -116,6 +121,11 @@ def _acts_when_freed(found: Any) -> bool:
             or type(getattr(callback, "__self__", None)) is ReferenceType
         )
     return True
+
+
+def _is_font(file: Any) -> bool:
+    """matplotlib keeps each font open, to the very end."""
+    return not file.writable() and str(getattr(file, "name", "")).endswith((".ttf", ".otf"))
 
 
 def finalise(status: int) -> NoReturn:

@@ -21,7 +21,7 @@ from .values import decode, encode
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
-    from collections.abc import Coroutine
+    from collections.abc import Callable, Coroutine
     from types import CodeType
     from typing import Any, NoReturn
 
@@ -46,6 +46,7 @@ class Script:
         self._payload_limit = payload_limit
         self._confined = confined
         self._pieces = 0
+        self._before_code: Callable[[], None] | None = None
         self._modules: set[str] = set()
         self._loop: AbstractEventLoop | None = None
         self._folder = os.getcwd()
@@ -61,8 +62,9 @@ class Script:
         )
         vars(builtins).update(ToolError=ToolError, display=display.display)
 
-    def serve(self) -> NoReturn:
+    def serve(self, before_code: Callable[[], None] | None = None) -> NoReturn:
         """Runs code until the runner kills the process, or raises the `SystemExit` that ends it."""
+        self._before_code = before_code
         try:
             status = self._serve()
         except BaseException as error:
@@ -148,6 +150,8 @@ class Script:
         source, modules = order["source"], order["modules"]
         self._modules.update(modules)
         display.begin(self._folder)
+        if self._before_code and self._pieces == 1:
+            self._before_code()
         if order["helpers"]:
             helpers.provide(order["helpers"])
             self._modules.update(order["helpers"])

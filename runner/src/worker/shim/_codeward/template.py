@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _FORK, _STATUS = b"FS"
 _RULESET, _CHANNEL, _WORKING_FOLDER = 62, 63, 3
 _SIGKILL = 9
-_SEEDED = ("random", "numpy.random")
+_SEEDED = ("random", "numpy.random", "sympy.core.random")
 
 
 def main() -> None:
@@ -32,6 +32,12 @@ def main() -> None:
     start = _receive(orders)
     _start(orders, start)
     preloaded = startup.address_space()
+    catch_up = None
+    if start["packages"]:
+        # They count against the memory limit, as they do when the code imports them.
+        packages = sys.modules[f"{__package__}.packages"]
+        packages.load(start["packages"], start["fonts"], start["memory_bytes"])
+        catch_up = packages.catch_up
     orders.send(b"null")
     plan = _receive(orders)
     if plan["delegate_metadata"]:
@@ -45,9 +51,9 @@ def main() -> None:
     steps.perform(steps.prepare(plan["template"]))
     steps.install_filters(steps.prepare(plan["template_filters"]))
     forget_exit_handlers()
-    workers = _Workers(plan, warm=bool(start["common"]))
+    workers = _Workers(plan, bool(start["common"]), catch_up)
     # The common modules' hooks only mend what other threads left, at a third of a fork's cost.
-    needs_hooks = start["preload"] or _thread._count()
+    needs_hooks = start["preload"] or start["packages"] or _thread._count()
     # A collection in a worker then copies none of the template's pages.
     gc.freeze()
     _pass(orders, b"null", steps.open_own_pidfd())
@@ -93,6 +99,8 @@ def _start(orders: _socket.socket, start: dict[str, Any]) -> None:
         startup.preload([*start["common"], f"{__package__}.warmth"])
         if hidden:
             del sys.modules["ssl"]
+    if start["packages"]:
+        startup.preload([f"{__package__}.packages"])
 
 
 def _take_orders(orders: _socket.socket, workers: _Workers, fork: Callable[[], int]) -> None:
@@ -155,7 +163,10 @@ def _kill_group(pid: int) -> None:
 class _Workers:
     """All that workers have in common, made once."""
 
-    def __init__(self, plan: dict[str, Any], warm: bool) -> None:
+    def __init__(
+        self, plan: dict[str, Any], warm: bool, catch_up: Callable[[], None] | None
+    ) -> None:
+        self._catch_up = catch_up
         self.confined: bool = plan["confined"]
         self._steps = [steps.prepare(listed) for listed in plan["worker"]]
         self._filters = steps.prepare(plan["worker_filters"])
@@ -195,7 +206,7 @@ class _Workers:
             script = Script(self._channel, self._payload_limit, self.confined)
         except BaseException as error:
             startup.give_up(f"failed: {type(error).__name__}: {error}")
-        script.serve()  # Never returns: its SystemExit ends the interpreter.
+        script.serve(self._catch_up)  # Never returns: its SystemExit ends the interpreter.
 
     def _prepare(self, waits: int, scratch: bytes, descriptors: memoryview) -> None:
         for descriptor, place in zip(descriptors, (_CHANNEL, 1, 2, _RULESET)):  # noqa: B905
