@@ -1,5 +1,6 @@
 """Templates that start by themselves for the heavy packages that programs open with."""
 
+import contextlib
 import os
 import select
 import shutil
@@ -38,7 +39,13 @@ def warm_up(client, imports):
 
 
 def templates(client):
-    return set(children(client.process.pid))
+    """The runner's other child is the compiler, since the packages here have no bytecode."""
+    found = set()
+    for pid in children(client.process.pid):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline") as command:
+            if command.read().endswith("template\0"):
+                found.add(pid)
+    return found
 
 
 @pytest.fixture
@@ -216,6 +223,17 @@ def test_a_session_opened_with_files_and_mounts_starts_warm(serve, install, tmp_
     assert result(client, code, files=files, mounts=mounts) == [True, "given", "mounted"]
     unmounted = client.execute(f"import numpy\nopen('{data}/mounted.txt')")
     assert unmounted["error"]["type"] == "FileNotFoundError"
+
+
+def test_a_restored_session_keeps_its_variables(serve, install, tmp_path):
+    client = start(serve, f'{install.config}[store]\nurl = "sqlite:{tmp_path}/state.db"\n')
+    warm_up(client, "import numpy")
+    session = client.request("session.open", files=[{"path": "a.txt", "text": "given"}])["session"]
+    assert is_warm(client, "import numpy\nkept = 7", session=session)
+    snapshot = client.request("session.save", session=session)["snapshot"]
+    restored = client.request("session.open", snapshot=snapshot)["session"]
+    code = "import numpy\n[kept, open('a.txt').read()]"
+    assert result(client, code, session=restored) == [7, "given"]
 
 
 @pytest.mark.parametrize("tier", ["kernel", "landlock", "process"])

@@ -28,8 +28,9 @@ pub struct Lease {
     meter: Meter,
     /// The task that answers the kernel's reports of writes.
     _watching: Option<AbortOnDropHandle<Option<()>>>,
-    /// Held during a change of mode or time, so that one worker takes one thread at most.
-    changing: Arc<tokio::sync::Mutex<()>>,
+    /// Held while a request of the worker's is served, so that it takes one thread, and the memory
+    /// of one answer, at most.
+    serving: Arc<tokio::sync::Mutex<()>>,
     is_fresh: bool,
     has_had_code: bool,
     /// What its first code opens with, until that has ended.
@@ -63,10 +64,10 @@ impl Lease {
         let own = pool.own_mounts(view, limits.scratch_bytes).await?;
         let (mut worker, slot) = pool.take(first, own.as_ref()).await?;
         let (meter, _watching) = meter(&mut worker, limits);
-        let (held, changing) = (Some((worker, slot)), Arc::default());
+        let (held, serving) = (Some((worker, slot)), Arc::default());
         let opening = first.map(|first| Packages::opening(first.program)).unwrap_or_default();
         let (pool, is_fresh, has_had_code) = (pool.clone(), true, false);
-        Ok(Self { held, pool, meter, _watching, changing, is_fresh, has_had_code, opening })
+        Ok(Self { held, pool, meter, _watching, serving, is_fresh, has_had_code, opening })
     }
 
     /// If the worker has had only files so far, moves them to one that has imported what `program`
@@ -150,13 +151,15 @@ impl Lease {
 
     /// Answers a request of the worker's own.
     pub fn serve(&self, service: Service) -> impl Future<Output = Json> + use<> {
-        let (pool, changing) = (self.pool.clone(), self.changing.clone());
+        let (pool, serving) = (self.pool.clone(), self.serving.clone());
         let (meter, mounts) = (self.meter.clone(), self.mounts.clone());
         async move {
-            if let Service::Fonts = service {
-                return pool.fonts().await;
+            let turn = serving.lock_owned().await;
+            match service {
+                Service::Fonts => return pool.fonts().await,
+                Service::Bytecode { name, path } => return pool.bytecode.get(name, path).await,
+                _ => {}
             }
-            let turn = changing.lock_owned().await;
             let change = move || {
                 let _turn = turn;
                 change_metadata(&pool, &meter, &mounts.unwrap_or_default(), service)

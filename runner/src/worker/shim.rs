@@ -14,6 +14,7 @@ const FILES: &[(&str, &str)] = &embed![
     "_codeward/advice.py",
     "_codeward/answers.py",
     "_codeward/arguments.py",
+    "_codeward/bytecode.py",
     "_codeward/channel.py",
     "_codeward/charts.py",
     "_codeward/compiler.py",

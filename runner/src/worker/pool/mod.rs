@@ -1,5 +1,6 @@
 //! Starting workers, keeping spare ones, and ending them.
 
+mod bytecode;
 #[cfg(windows)]
 mod callback;
 mod fonts;

@@ -8,6 +8,7 @@ use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
+use super::bytecode::Bytecode;
 use super::fonts;
 use super::handle::Worker;
 use super::launcher::Launcher;
@@ -51,6 +52,7 @@ pub struct Pool {
     disposals: TaskTracker,
     runtime: Handle,
     fonts: OnceCell<Json>,
+    pub(in crate::worker) bytecode: Bytecode,
     /// Where the copies for overlays are kept, once there is one.
     overlays: Mutex<Option<Arc<ScratchRoot>>>,
 }
@@ -80,6 +82,7 @@ impl Pool {
         };
         let most = if demand == Demand::Once { 0 } else { slots.warm_templates };
         let warm = Warm::new(full.launcher.clone(), most);
+        let bytecode = Bytecode::new(settings, &full.launcher.interpreter.libraries)?;
         let (runtime, fonts) = (Handle::current(), OnceCell::new());
         Ok(Arc::new(Self {
             full,
@@ -89,6 +92,7 @@ impl Pool {
             disposals,
             runtime,
             fonts,
+            bytecode,
             overlays: Mutex::default(),
         }))
     }
@@ -211,6 +215,7 @@ impl Pool {
     /// Ends every process, and waits until they and their files are gone.
     pub async fn stop(&self) {
         self.disposals.close();
+        self.bytecode.stop();
         tokio::join!(
             join_all(self.all().map(Spares::stop)),
             self.warm.stop(),

@@ -55,6 +55,8 @@ pub enum Piece {
 pub enum Service {
     /// Asks for matplotlib's font list.
     Fonts,
+    /// Asks for an installed module's bytecode, by the name that it has in the runner's cache.
+    Bytecode { name: u64, path: String },
     /// Asks about a tool that the order left out, or without a name, which there are.
     Tool { name: Option<String> },
     /// Asks to set the mode, or the times in nanoseconds, of `path` relative to `descriptor`.

@@ -9,8 +9,13 @@ folder = __file__[: -len("/boot.py")]
 if sys.path[0] != folder:
     sys.path.insert(0, folder)
 
+from _codeward import bytecode  # noqa: E402
+
+bytecode.install()
 if sys.argv[1] == "template":
     from _codeward.template import main
+elif sys.argv[1] == "compiler":
+    main = bytecode.serve
 else:
     from _codeward.spawned import main
 

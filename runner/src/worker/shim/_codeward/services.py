@@ -25,6 +25,15 @@ def _ask(**request: object) -> Any:
     return decode(_channels[0].ask(SERVICE, encode(request))[1])
 
 
+def bytecode(name: int, path: str) -> bytes:
+    """A module's entry in the runner's cache, or nothing."""
+    if not (entry := _ask(service="bytecode", name=name, path=path)):
+        return b""
+    import binascii
+
+    return binascii.a2b_base64(entry)
+
+
 class FontList:
     """An import hook that gives matplotlib its font list, which takes it seconds to build."""
 

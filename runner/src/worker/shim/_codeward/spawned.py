@@ -6,7 +6,7 @@ import _socket
 import os
 import sys
 
-from . import services, startup
+from . import bytecode, services, startup
 from .channel import DONE, Channel
 from .script import Script
 from .values import decode, encode
@@ -35,6 +35,7 @@ def main() -> None:
     if sys.platform != "win32":
         startup.set_limits(setup["limits"], startup.address_space())
     sys.meta_path.insert(0, services.FontList)
+    bytecode.leave_to_runner(services.bytecode)
     script = Script(channel, setup["payload_limit"], confined=False)
     channel.send(DONE, 0, encode(startup.identity()))
     script.serve()

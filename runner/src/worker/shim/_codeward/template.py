@@ -9,7 +9,7 @@ import os
 import sys
 from _struct import pack
 
-from . import services, startup, steps
+from . import bytecode, services, startup, steps
 from .channel import Channel
 from .script import Script, forget_exit_handlers
 from .values import decode, encode
@@ -203,6 +203,7 @@ class _Workers:
             if waits:
                 self._take_seal()
             steps.install_filters(self._filters)
+            bytecode.leave_to_runner(services.bytecode)
             script = Script(self._channel, self._payload_limit, self.confined)
         except BaseException as error:
             startup.give_up(f"failed: {type(error).__name__}: {error}")
