@@ -290,6 +290,22 @@ def test_there_are_at_most_six(serve, install):
     assert len(templates(client) - usual) == 6
 
 
+def test_generators_that_an_import_made_are_seeded_anew_unless_it_seeded_them(
+    serve, install, python
+):
+    found = subprocess.check_output(
+        [python, "-c", "import numpy; print(*numpy.__path__)"], text=True
+    )
+    shutil.rmtree(install.site / "numpy")
+    (install.site / "real.pth").write_text(os.path.dirname(found.strip()))
+    kinds = "random.Random, numpy.random.RandomState, numpy.random.default_rng"
+    made = f"all = [kind(*seed) for seed in ([], [7]) for kind in ({kinds})]"
+    install("dice", f"import random, numpy.random\n{made}")
+    client = start(serve, f'preload = ["dice"]\nisolation = "process"\n{install.config}')
+    draws = [result(client, "import dice\n[it.random() for it in dice.all]") for _ in range(3)]
+    assert [len(set(numbers)) for numbers in zip(*draws, strict=True)] == [3, 3, 3, 1, 1, 1]
+
+
 def test_a_denied_program_starts_nothing(serve, install):
     install("sympy")
     config = f'{install.config}[policies.imports]\nsettings = {{ deny = ["numpy"] }}\n'

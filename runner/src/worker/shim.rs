@@ -21,6 +21,7 @@ const FILES: &[(&str, &str)] = &embed![
     "_codeward/display.py",
     "_codeward/ending.py",
     "_codeward/failure.py",
+    "_codeward/generators.py",
     "_codeward/helpers.py",
     "_codeward/hooks.py",
     "_codeward/interrupt.py",

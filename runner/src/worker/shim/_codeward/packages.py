@@ -93,6 +93,9 @@ def catch_up() -> None:
     """Does for a run what the import would have done in it."""
     if "__mp_main__" in sys.modules:
         sys.modules["__mp_main__"] = sys.modules["__main__"]  # multiprocessing's name for it.
+    if dummy := getattr(sys.modules.get("sympy"), "Dummy", None):
+        # It keeps apart the nameless symbols of different processes.
+        dummy._base_dummy_index = dummy._prng.randint(10**6, 9 * 10**6)
     if (matplotlib := sys.modules.get("matplotlib")) and os.path.isfile("matplotlibrc"):
         found = matplotlib.rc_params_from_file("matplotlibrc", use_default_template=False)
         # MPLBACKEND has the last word on the backend.

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 _FORK, _STATUS = b"FS"
 _RULESET, _CHANNEL, _WORKING_FOLDER = 62, 63, 3
 _SIGKILL = 9
-_SEEDED = ("random", "numpy.random", "sympy.core.random")
 
 
 def main() -> None:
@@ -90,6 +89,9 @@ def _start(orders: _socket.socket, start: dict[str, Any]) -> None:
             os.waitpid(init, 0)
             os._exit(0)
         steps.perform(steps.prepare(start["init"]))
+    if start["common"] and (start["preload"] or start["packages"]):
+        startup.preload([f"{__package__}.generators"])
+        sys.modules[f"{__package__}.generators"].watch()
     startup.preload(start["preload"])
     if start["common"]:
         # No socket can be opened, and TLS's libraries would slow every fork.
@@ -176,7 +178,9 @@ class _Workers:
         self._name_temporary_folder("/tmp")
         if tempfile := sys.modules.get("tempfile"):
             tempfile.__dict__["tempdir"] = None
-        self._generators = [sys.modules[name] for name in _SEEDED if name in sys.modules]
+        self._seeders = [sys.modules["random"].seed] if "random" in sys.modules else []
+        if generators := sys.modules.get(f"{__package__}.generators"):
+            self._seeders += generators.seeders()
         # Each worker puts its own socket under this number.
         os.dup2(0, _CHANNEL)
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, _CHANNEL)
@@ -193,8 +197,8 @@ class _Workers:
     ) -> NoReturn:
         try:
             self._prepare(waits, scratch, descriptors)
-            for generator in self._generators:
-                generator.seed()
+            for seed in self._seeders:
+                seed()
             if self._rehearse and rehearsal:
                 self._rehearse(rehearsal, self._channel)
             pid = os.getpid().to_bytes(4, sys.byteorder)
