@@ -1,7 +1,7 @@
 //! Workers of one template, made ahead of demand.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -18,11 +18,18 @@ use crate::worker::files::mounts::Mounts;
 /// Making a worker takes about this long, so closer runs leave no time for a rehearsal.
 const BACK_TO_BACK: Duration = Duration::from_millis(2);
 
+/// After its greeting, a worker still takes up to this long to load its last filter.
+const SETTLING: Duration = Duration::from_millis(1);
+
 /// How many workers in a row may turn out to be of no use.
 const ATTEMPTS: usize = 8;
 const SHORTAGE_PATIENCE: Duration = Duration::from_secs(30);
 
-type Queued = AbortOnDropHandle<Result<(Spare, Counted)>>;
+struct Queued {
+    launch: AbortOnDropHandle<Result<(Spare, Counted)>>,
+    /// When its launch ended, well or not.
+    ready: Arc<OnceLock<Instant>>,
+}
 
 /// A queue of workers that have run no code.
 pub struct Spares {
@@ -58,9 +65,7 @@ impl Spares {
         let first = Spare::Ready(spares.obtain(None, Rehearsal::default(), None).await?);
         {
             let mut state = spares.lock();
-            state
-                .queue
-                .push_back(AbortOnDropHandle::new(tokio::spawn(async { Ok(counted(first)) })));
+            state.queue.push_back(Queued::new(async { Ok(first) }));
             state.wanted = wanted;
         }
         spares.refill();
@@ -70,19 +75,20 @@ impl Spares {
     /// A worker for a run that is `like` a rehearsal, with `own` mounts or else the pool's as they
     /// are now.
     pub async fn take(&self, like: Rehearsal, own: Option<&Arc<Mounts>>) -> Result<Worker> {
-        let is_apart = own.is_some_and(|own| !own.all.is_empty()) && !self.has_mounts();
+        let is_apart = self.is_apart(own);
         let queued = {
             let state = &mut *self.lock();
             let queue =
                 if is_apart { state.for_mounts.get_or_insert_default() } else { &mut state.queue };
             state.recent.rotate_right(1);
             state.recent[0] = like;
-            let ready = queue.iter().filter(|spare| spare.is_finished()).count();
+            let ready = queue.iter().filter(|spare| spare.is_ready()).count();
             let previous = state.last_taken.replace(Instant::now());
             state.pressed = ready <= 1 || previous.is_some_and(|at| at.elapsed() < BACK_TO_BACK);
             // The newest is the most likely to be in the processor's caches.
-            let newest = queue.iter().rposition(|spare| spare.is_finished());
-            queue.remove(newest.unwrap_or(0))
+            let newest = queue.iter().rposition(Queued::has_settled);
+            let chosen = newest.or_else(|| queue.iter().position(Queued::is_ready));
+            queue.remove(chosen.unwrap_or(0)).map(|spare| spare.launch)
         };
         if self.is_pressed() {
             self.refill();
@@ -123,6 +129,18 @@ impl Spares {
         bail!("workers keep dying, or the interpreter's environment keeps changing")
     }
 
+    /// Whether a worker could be taken without waiting for a fork.
+    pub fn has_one_ready(&self, own: Option<&Arc<Mounts>>) -> bool {
+        let state = self.lock();
+        let queue = if self.is_apart(own) { state.for_mounts.as_ref() } else { Some(&state.queue) };
+        queue.is_some_and(|queue| queue.iter().any(Queued::is_ready))
+    }
+
+    /// Whether a worker with `own` mounts comes from the queue `for_mounts`.
+    fn is_apart(&self, own: Option<&Arc<Mounts>>) -> bool {
+        own.is_some_and(|own| !own.all.is_empty()) && !self.has_mounts()
+    }
+
     /// Whether demand is ahead of supply, so that there is no quiet moment to wait for.
     fn is_pressed(&self) -> bool {
         self.lock().pressed
@@ -138,9 +156,9 @@ impl Spares {
             while queue.len() < *wanted {
                 let (launcher, rehearsal) =
                     (self.launcher.clone(), rehearsal.unwrap_or(Rehearsal::None));
-                let launch =
-                    async move { launcher.launch(rehearsal, for_mounts).await.map(counted) };
-                queue.push_back(AbortOnDropHandle::new(tokio::spawn(launch)));
+                queue.push_back(Queued::new(async move {
+                    launcher.launch(rehearsal, for_mounts).await
+                }));
             }
         }
     }
@@ -166,8 +184,8 @@ impl Spares {
             state.take_all()
         };
         let destroyed = queue.into_iter().map(|spare| async {
-            spare.abort();
-            if let Ok(Ok((spare, _))) = spare.await {
+            spare.launch.abort();
+            if let Ok(Ok((spare, _))) = spare.launch.await {
                 spare.destroy().await;
             }
         });
@@ -185,8 +203,25 @@ impl State {
     }
 }
 
-fn counted(spare: Spare) -> (Spare, Counted) {
-    (spare, metrics().spare_worker())
+impl Queued {
+    fn new(launch: impl Future<Output = Result<Spare>> + Send + 'static) -> Self {
+        let ready = Arc::new(OnceLock::new());
+        let noted = ready.clone();
+        let launch = tokio::spawn(async move {
+            let spare = launch.await;
+            noted.get_or_init(Instant::now);
+            Ok((spare?, metrics().spare_worker()))
+        });
+        Self { launch: AbortOnDropHandle::new(launch), ready }
+    }
+
+    fn is_ready(&self) -> bool {
+        self.ready.get().is_some()
+    }
+
+    fn has_settled(&self) -> bool {
+        self.ready.get().is_some_and(|since| since.elapsed() >= SETTLING)
+    }
 }
 
 fn lacks_descriptors(error: &anyhow::Error) -> bool {

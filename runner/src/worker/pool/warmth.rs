@@ -14,12 +14,13 @@ pub const LIGHT: &[&str] = &[
     "re",
     "time",
     "traceback",
+    "typing",
     "warnings",
 ];
 
 /// With these as well, a template is twice the size, and a fork costs twice as much.
 pub const HEAVY: &[&str] =
-    &["asyncio", "csv", "dataclasses", "datetime", "pathlib", "random", "string", "typing"];
+    &["asyncio", "csv", "dataclasses", "datetime", "pathlib", "random", "string"];
 
 /// What a template imports after `preload`.
 #[derive(Clone, Default)]

@@ -1,5 +1,5 @@
 """Random generators that a template's imports made. Left alone, each would give every worker the
-same numbers. One that was given a seed keeps it."""
+same numbers. One that was given a seed keeps it, and `random` seeds its own at each fork."""
 
 from __future__ import annotations
 

@@ -33,15 +33,6 @@ def _c_function(name: str, returns: object, flags: int) -> Any:
 
 
 _syscall = _c_function("syscall", _Long, _ctypes.FUNCFLAG_USE_ERRNO)
-# Keeps the interpreter's lock, and skips the hooks of `os.fork`.
-_fork = _c_function("fork", _Int, _ctypes.FUNCFLAG_PYTHONAPI | _ctypes.FUNCFLAG_USE_ERRNO)
-
-
-def bare_fork() -> int:
-    pid: int = _fork()
-    if pid < 0:
-        raise OSError(_ctypes.get_errno(), os.strerror(_ctypes.get_errno()))
-    return pid
 
 
 def set_thread_stack(size: int) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _socket
-import _thread
 import gc
 import os
 import sys
@@ -51,12 +50,10 @@ def main() -> None:
     steps.install_filters(steps.prepare(plan["template_filters"]))
     forget_exit_handlers()
     workers = _Workers(plan, bool(start["common"]), catch_up)
-    # The common modules' hooks only mend what other threads left, at a third of a fork's cost.
-    needs_hooks = start["preload"] or start["packages"] or _thread._count()
     # A collection in a worker then copies none of the template's pages.
     gc.freeze()
     _pass(orders, b"null", steps.open_own_pidfd())
-    _take_orders(orders, workers, os.fork if needs_hooks else steps.bare_fork)
+    _take_orders(orders, workers)
 
 
 def _receive(socket: _socket.socket, message: bytes = b"") -> Any:
@@ -105,7 +102,7 @@ def _start(orders: _socket.socket, start: dict[str, Any]) -> None:
         startup.preload([f"{__package__}.packages"])
 
 
-def _take_orders(orders: _socket.socket, workers: _Workers, fork: Callable[[], int]) -> None:
+def _take_orders(orders: _socket.socket, workers: _Workers) -> None:
     # Unconfined code may start processes of its own, which end with its process group.
     groups: set[int] | None = None if workers.confined else set()
     statuses: dict[int, int] = {}
@@ -122,7 +119,7 @@ def _take_orders(orders: _socket.socket, workers: _Workers, fork: Callable[[], i
             continue
         descriptors = memoryview(passed[0][2]).cast("i")
         try:
-            pid = fork()
+            pid = os.fork()
         except OSError as error:
             os.write(descriptors[2], f"cannot be forked: {error.strerror}".encode())
             pid = -1
@@ -178,9 +175,8 @@ class _Workers:
         self._name_temporary_folder("/tmp")
         if tempfile := sys.modules.get("tempfile"):
             tempfile.__dict__["tempdir"] = None
-        self._seeders = [sys.modules["random"].seed] if "random" in sys.modules else []
-        if generators := sys.modules.get(f"{__package__}.generators"):
-            self._seeders += generators.seeders()
+        generators = sys.modules.get(f"{__package__}.generators")
+        self._seeders: list[Callable[[], object]] = generators.seeders() if generators else []
         # Each worker puts its own socket under this number.
         os.dup2(0, _CHANNEL)
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, _CHANNEL)

@@ -39,9 +39,6 @@ await asyncio.gather(tool(n=1, text="a"))"""
 
 _CARD = {"parameters": ["n"], "omitted": [], "holds": [0, 2]}
 _ANSWER = encode([{"n": 1, "text": "a", "share": 0.5}])
-_POOL_BYTES = 1 << 14
-_FILL_BYTES = 1 << 19
-_fillers: list[object] = []
 
 
 def _request(code: str, *modules: str) -> bytes:
@@ -91,19 +88,3 @@ def settle(channel: Channel) -> None:
         rehearse(len(_REQUESTS) - 1, channel)
     sys.modules["linecache"].clearcache()
     gc.collect()
-    _fill_holes()
-
-
-def _fill_holes() -> None:
-    """Takes the allocator's scattered free blocks, so that a worker's objects share few pages."""
-    for size in range(16, 513, 16):
-        in_a_row, last = 0, 0
-        for count in range(_FILL_BYTES // size):
-            filler = object() if size == 16 else count + 0.5 if size == 32 else bytes(size - 40)
-            _fillers.append(filler)
-            in_a_row, last = in_a_row + 1 if id(filler) - last == size else 0, id(filler)
-            if in_a_row * size > _POOL_BYTES * 3 // 4:
-                break
-        else:
-            # Another allocator is in use, or there are more holes than are worth filling.
-            del _fillers[-(_FILL_BYTES // size) :]
