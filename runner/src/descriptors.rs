@@ -12,9 +12,9 @@ const PLENTY: u64 = 1 << 16;
 const PER_WORKER: usize = 8;
 /// For the standard streams, the runtime, templates, logs and tools.
 const FOR_THE_REST: usize = 64;
-/// A template for heavy packages, with its spare workers.
-const PER_WARM_TEMPLATE: usize = 80;
-/// How many spare workers such a template keeps.
+/// A template beyond the first two, with its spare workers.
+const PER_TEMPLATE: usize = 80;
+/// How many spare workers a template for heavy packages keeps.
 pub const WARM_SPARES: usize = 2;
 /// How long to wait before trying again when no descriptor is free.
 pub const PAUSE: Duration = Duration::from_millis(20);
@@ -56,6 +56,8 @@ pub fn restore_limit(command: &mut tokio::process::Command) {
 pub struct Slots {
     /// How many spare workers each of two templates may keep.
     pub spares: usize,
+    /// How many copies of each of the two there may be, for the cores to share.
+    pub shards: usize,
     /// How many templates for heavy packages there may be.
     pub warm_templates: usize,
     all: Arc<Semaphore>,
@@ -73,16 +75,18 @@ pub struct Slot {
 impl Slots {
     /// Raises the soft limit, and shares out what is left beside `held` descriptors. A quarter of
     /// the limit belongs to HTTP connections.
-    pub fn new(held: usize) -> Self {
+    pub fn new(held: usize, wanted_shards: usize) -> Self {
         let limit = LIMITS[1].min(PLENTY) as usize;
         let free = (limit - limit / 4 - limit / 16).saturating_sub(FOR_THE_REST + held);
         let spares = (free / PER_WORKER / 8).clamp(1, 4);
-        let warm_templates = (free / PER_WARM_TEMPLATE / 3).min(6);
-        let free = free - warm_templates * PER_WARM_TEMPLATE;
+        let warm_templates = (free / PER_TEMPLATE / 3).min(6);
+        let shards = wanted_shards.min(1 + free / PER_TEMPLATE / 8);
+        let free = free - (warm_templates + 2 * (shards - 1)) * PER_TEMPLATE;
         let workers = (free / PER_WORKER).saturating_sub(2 * spares).max(2);
         let semaphore = |permits| Arc::new(Semaphore::new(permits));
         Self {
             spares,
+            shards,
             warm_templates,
             all: semaphore(workers),
             sessions: semaphore(workers * 3 / 4),

@@ -32,7 +32,6 @@ pub struct Lease {
     /// of one answer, at most.
     serving: Arc<tokio::sync::Mutex<()>>,
     is_fresh: bool,
-    has_had_code: bool,
     /// What its first code opens with, until that has ended.
     opening: Packages,
 }
@@ -66,8 +65,7 @@ impl Lease {
         let (meter, _watching) = meter(&mut worker, limits);
         let (held, serving) = (Some((worker, slot)), Arc::default());
         let opening = first.map(|first| Packages::opening(first.program)).unwrap_or_default();
-        let (pool, is_fresh, has_had_code) = (pool.clone(), true, false);
-        Ok(Self { held, pool, meter, _watching, serving, is_fresh, has_had_code, opening })
+        Ok(Self { held, pool: pool.clone(), meter, _watching, serving, is_fresh: true, opening })
     }
 
     /// If the worker has had only files so far, moves them to one that has imported what `program`
@@ -120,7 +118,6 @@ impl Lease {
             let meter = self.meter.clone();
             offload::run(move || meter.mark()).await;
         }
-        self.has_had_code = true;
         let sent = self.send(order).await;
         // A spare too may have been stopped, along with its template.
         self.process.pause(false);

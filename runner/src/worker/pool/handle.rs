@@ -49,6 +49,8 @@ pub struct Worker {
     pub(in crate::worker) scratch: Option<Arc<Scratch>>,
     /// The mounts that it was given, if any.
     pub mounts: Option<Arc<Mounts>>,
+    /// It has been sent an order, and so may have variables.
+    pub(in crate::worker) has_had_code: bool,
     /// Reports of its writes, until a lease takes them.
     #[cfg(target_os = "linux")]
     pub(in crate::worker) watch: Option<crate::worker::files::watch::Watch>,
@@ -70,6 +72,7 @@ impl Worker {
             folder: Arc::new(folder),
             scratch: scratch.map(Arc::new),
             mounts: None,
+            has_had_code: false,
             #[cfg(target_os = "linux")]
             watch: None,
         }
@@ -82,6 +85,7 @@ impl Worker {
 
     /// Hands over code. An error means that the worker died before it got any.
     pub async fn send(&mut self, order: &Order) -> std::io::Result<()> {
+        self.has_had_code = true;
         self.channel.send_json(ToWorker::Run, 0, order.payload().clone());
         self.channel.push().await
     }

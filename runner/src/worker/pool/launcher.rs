@@ -91,6 +91,13 @@ impl Launcher {
         Ok(Self { settings, interpreter, confinement: Confinement::NONE, way })
     }
 
+    /// One with the same settings and tier, and with `imports`.
+    pub async fn another(&self, imports: Imports) -> Result<Self> {
+        let other = Self::start(self.settings.clone(), imports).await?;
+        anyhow::ensure!(other.confinement.tier == self.confinement.tier, "its tier differs");
+        Ok(other)
+    }
+
     /// A new spare. Where it can, one that is `for_mounts` puts off its confinement until it is
     /// [finished](Spare::finish).
     pub async fn launch(&self, rehearsal: Rehearsal, for_mounts: bool) -> Result<Spare> {

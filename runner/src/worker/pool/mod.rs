@@ -11,6 +11,7 @@ pub mod holdings;
 mod launcher;
 mod pipe;
 mod probe;
+mod shards;
 mod spares;
 mod spawn;
 mod supply;

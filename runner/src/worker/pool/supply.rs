@@ -11,8 +11,7 @@ use tokio_util::task::TaskTracker;
 use super::bytecode::Bytecode;
 use super::fonts;
 use super::handle::Worker;
-use super::launcher::Launcher;
-use super::spares::Spares;
+use super::shards::{Shards, shards_for};
 use super::warm::{Packages, Warm};
 use super::warmth::{HEAVY, Imports, LIGHT, Rehearsal, is_light};
 use crate::analysis::Program;
@@ -44,9 +43,9 @@ pub struct FirstCode<'a> {
 
 /// The templates of one configuration, with their spare workers.
 pub struct Pool {
-    full: Spares,
+    full: Shards,
     /// From a smaller template, for code that needs no more. Absent if anything is preloaded.
-    light: Option<Spares>,
+    light: Option<Shards>,
     warm: Warm,
     slots: Slots,
     disposals: TaskTracker,
@@ -62,12 +61,16 @@ impl Pool {
     pub async fn start(config: &Config, demand: Demand) -> Result<Arc<Self>> {
         let disposals = TaskTracker::new();
         disposals.spawn_blocking(scratch::sweep);
+        let cores = match demand {
+            Demand::Once => 1,
+            Demand::Steady => std::thread::available_parallelism().map_or(1, usize::from),
+        };
         // A mount holds its landmark, and perhaps its folder.
-        let slots = Slots::new(2 * config.mounts.len());
+        let slots = Slots::new(2 * config.mounts.len(), shards_for(cores));
         let settings = Arc::new(Settings::resolve(config).await?);
         let start = async |common, wanted| {
             let imports = Imports { common, ..Imports::default() };
-            Spares::start(Launcher::start(settings.clone(), imports).await?, wanted).await
+            Shards::start(settings.clone(), imports, wanted, slots.shards).await
         };
         let (full, light) = if demand == Demand::Once {
             (start(Vec::new(), 0).await?, None)
@@ -77,12 +80,12 @@ impl Pool {
             let (full, light) = tokio::join!(start([LIGHT, HEAVY].concat(), slots.spares), light);
             // The model is told of one tier, and of its paths.
             let full = full?;
-            let tier = full.launcher.confinement.tier;
-            (full, light.transpose()?.filter(|light| light.launcher.confinement.tier == tier))
+            let tier = full.launcher().confinement.tier;
+            (full, light.transpose()?.filter(|light| light.launcher().confinement.tier == tier))
         };
         let most = if demand == Demand::Once { 0 } else { slots.warm_templates };
-        let warm = Warm::new(full.launcher.clone(), most);
-        let bytecode = Bytecode::new(settings, &full.launcher.interpreter.libraries)?;
+        let warm = Warm::new(full.launcher().clone(), most);
+        let bytecode = Bytecode::new(settings, &full.launcher().interpreter.libraries)?;
         let (runtime, fonts) = (Handle::current(), OnceCell::new());
         Ok(Arc::new(Self {
             full,
@@ -98,23 +101,23 @@ impl Pool {
     }
 
     pub fn interpreter(&self) -> &Interpreter {
-        &self.full.launcher.interpreter
+        &self.full.launcher().interpreter
     }
 
     pub fn confinement(&self) -> &Confinement {
-        &self.full.launcher.confinement
+        &self.full.launcher().confinement
     }
 
     /// The mounts as they were last checked.
     pub fn mounts(&self) -> Arc<Mounts> {
-        self.full.launcher.settings.mounts()
+        self.full.launcher().settings.mounts()
     }
 
     /// The mounts of `view`, or else the pool's, if they pass every check now. Blocks.
     pub fn check_mounts(&self, view: Option<&View>) -> Result<Arc<Mounts>> {
         let Some(view) = view else { return Ok(self.mounts()) };
         let mounts = self.mounts().check_other(view)?;
-        self.full.launcher.check(&mounts)?;
+        self.full.launcher().check(&mounts)?;
         Ok(mounts.into())
     }
 
@@ -142,7 +145,7 @@ impl Pool {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.all().all(|spares| spares.launcher.is_ready())
+        self.all().all(|shards| shards.launcher().is_ready())
     }
 
     /// A worker for the `first` code, or else for any. Waits while too many are in use.
@@ -159,8 +162,8 @@ impl Pool {
             return Ok((worker, slot));
         }
         let light = self.light.as_ref().filter(|_| program.is_some_and(is_light));
-        let spares = light.unwrap_or(&self.full);
-        Ok((spares.take(program.map(Rehearsal::like).unwrap_or_default(), own).await?, slot))
+        let shards = light.unwrap_or(&self.full);
+        Ok((shards.take(program.map(Rehearsal::like).unwrap_or_default(), own).await?, slot))
     }
 
     /// A worker that has imported all or some of `packages`, if there is a template for that. The
@@ -196,14 +199,14 @@ impl Pool {
 
     /// Starts workers in place of those taken.
     pub fn refill(&self) {
-        self.all().for_each(Spares::refill);
+        self.all().for_each(Shards::refill);
         self.warm.refill();
     }
 
     /// Replaces the spares whenever their template is replaced, and keeps the warm templates. Never
     /// returns.
     pub async fn maintain(&self) {
-        tokio::join!(join_all(self.all().map(Spares::maintain)), self.warm.maintain());
+        tokio::join!(join_all(self.all().map(Shards::maintain)), self.warm.maintain());
     }
 
     /// matplotlib's font list, or null if it cannot be built.
@@ -217,7 +220,7 @@ impl Pool {
         self.disposals.close();
         self.bytecode.stop();
         tokio::join!(
-            join_all(self.all().map(Spares::stop)),
+            join_all(self.all().map(Shards::stop)),
             self.warm.stop(),
             self.disposals.wait()
         );
@@ -233,7 +236,7 @@ impl Pool {
     }
 
     async fn font_list(self: Arc<Self>) -> Json {
-        match self.fonts.get_or_try_init(|| fonts::list(&self.full.launcher)).await {
+        match self.fonts.get_or_try_init(|| fonts::list(self.full.launcher())).await {
             Ok(list) => list.clone(),
             Err(error) => {
                 tracing::debug!("matplotlib's font list could not be built: {error:#}");
@@ -242,7 +245,7 @@ impl Pool {
         }
     }
 
-    fn all(&self) -> impl Iterator<Item = &Spares> {
+    fn all(&self) -> impl Iterator<Item = &Shards> {
         [&self.full].into_iter().chain(&self.light)
     }
 }

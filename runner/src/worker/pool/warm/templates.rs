@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures_util::future::{OptionFuture, join_all};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -217,9 +217,7 @@ impl Warm {
             OptionFuture::from(draws.then(|| fonts::list(&self.usual))).await.transpose()?;
         let (common, packages) = ([LIGHT, HEAVY].concat(), packages.names().collect());
         let imports = Imports { common, packages, fonts };
-        let launcher = Launcher::start(self.usual.settings.clone(), imports).await?;
-        ensure!(launcher.confinement.tier == self.usual.confinement.tier, "its tier differs");
-        Spares::start(launcher, WARM_SPARES).await
+        Spares::start(self.usual.another(imports).await?, WARM_SPARES).await
     }
 
     fn is_worth_trying(&self, packages: Packages) -> bool {
