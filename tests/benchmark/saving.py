@@ -34,7 +34,7 @@ class _Session:
     """One that holds the table."""
 
     def __init__(self, stage: Stage, url: str) -> None:
-        config = f'preload = ["pandas"]\n[store]\nurl = {json.dumps(url)}\n{_WITH_PICKLE}'
+        config = f"[store]\nurl = {json.dumps(url)}\n{_WITH_PICKLE}"
         path = interfaces.folder(stage) / "codeward.toml"
         path.write_text(f"python = {json.dumps(sys.executable)}\n{config}")
         self._rpc = Rpc(stage, "serve", "--config", str(path))

@@ -28,7 +28,7 @@ class Payload:
 class Forger:
     def __reduce__(self):
         manifest = dict(magic=importlib.util.MAGIC_NUMBER, roots={{}}, helpers={{}}, imports=[],
-            spaces=["__main__"], names=[], tools=[], pieces=0, modules=set(), lines={{}},
+            spaces=["__main__"], names=[], hidden=[], pieces=0, modules=set(), lines={{}},
             search_path=[], environment={{}}, folder=".")
         sections = [marshal.dumps(("variable", "__main__", "x", 0)),
             pickle.dumps((0, Payload()), 0), marshal.dumps(("manifest", manifest))]

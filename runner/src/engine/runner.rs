@@ -45,7 +45,7 @@ struct Inner {
     /// The top level's, which no swap changes.
     workers: Arc<Workers>,
     configuration: watch::Sender<Arc<Config>>,
-    waking: Gates,
+    gates: Gates,
     hangup: Arc<Notify>,
     background: DropGuard,
     runtime: Handle,
@@ -167,18 +167,18 @@ impl Runner {
     /// With `save_sessions`, restores the session of `request` if it is in the store, and says
     /// whether it was. Running, checking and saving do this by themselves; describing does not.
     pub async fn wake_session(&self, request: &Request) -> Result<bool, RunError> {
-        let Inner { server, waking, .. } = &*self.0;
+        let Inner { server, gates, .. } = &*self.0;
         let Some(id) = request.session.as_ref().filter(|_| server.config.store.save_sessions)
         else {
             return Ok(false);
         };
-        if !waking.is_waking(id) && server.sessions.find(id, request.caller.as_deref()).is_ok() {
+        if !gates.is_waking(id) && server.sessions.find(id, request.caller.as_deref()).is_ok() {
             return Ok(false);
         }
         let (id, caller, profile) = (id.clone(), request.caller.clone(), request.profile.clone());
         let who = server.profiles.get(profile.as_deref())?.claimant(caller.as_deref());
         let (place, _hold) = self.make_room_for_a_session()?.admit(request, &who)?;
-        let (gate, inner) = (waking.pass(&id).await, self.0.clone());
+        let (gate, inner) = (gates.pass(&id).await, self.0.clone());
         let request = Request { caller, profile, ..Request::default() };
         let woken =
             async move { (snapshots::wake(&inner.server, &id, request, place).await, gate) };
@@ -337,7 +337,7 @@ impl Runner {
             workers: profiles.default.workers.clone(),
             configuration: watch::Sender::new(config.clone()),
             server: Server::new(config, profiles, demand == Demand::Steady)?,
-            waking: Gates::default(),
+            gates: Gates::default(),
             hangup: Arc::default(),
             background: CancellationToken::new().drop_guard(),
             runtime: Handle::current(),
@@ -410,7 +410,9 @@ impl Runner {
 
     fn put_away(&self, session: Arc<Session>, occasion: Occasion) -> impl Future + use<> {
         let inner = self.0.clone();
-        self.to_its_end(async move { snapshots::put_away(&inner.server, session, occasion).await })
+        self.to_its_end(async move {
+            snapshots::put_away(&inner.server, &inner.gates, session, occasion).await
+        })
     }
 
     /// The work goes on whether or not the future is awaited.

@@ -255,3 +255,24 @@ impl Key {
         hasher.finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Saved sessions hold this form, and these digests.
+    #[test]
+    fn digests_that_were_stored_are_still_found() {
+        let given = r#"{"tool:find":{"8869290691209414100":1,"5366879790052936821":1}}"#;
+        let stored = format!(r#"{{"key":[1,2],"given":{given},"undigested":[],"digests":2}}"#);
+        let provenance: Provenance = serde_json::from_str(&stored).unwrap();
+        let arguments = Json::parse(br#"{"a":"ann","b":2.50,"c":"bob"}"#).unwrap();
+        let program = crate::analysis::analyse("f(a=x, b=y, c=z)", &[], None).unwrap().into();
+        let call = Call { name: "send".into(), arguments };
+        let origins = provenance.trace(&program, &Context::default(), &call);
+        assert_eq!(
+            Vec::from_iter(origins.into_values()),
+            [["tool:find"], ["tool:find"], ["computed"]]
+        );
+    }
+}

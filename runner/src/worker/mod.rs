@@ -27,4 +27,4 @@ pub(crate) use pool::{Demand, Exit, FirstCode, Pool, Probed, Worker};
 pub(crate) use protocol::{Afterwards, Channel, FromWorker, Order, Service, ToWorker, Violation};
 pub(crate) use setup::environment::variable_names;
 pub use setup::interpreter::Interpreter;
-pub(crate) use transfer::Transfer;
+pub(crate) use transfer::{Transfer, opening_with};

@@ -13,7 +13,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::files::mounts::OUTPUT;
 use super::lease::Lease;
+use super::pool::Packages;
 use super::protocol::{Afterwards, FromWorker, Order, Piece, Service, ToWorker};
+use crate::analysis::{Program, analyse};
 
 /// How often threads and scratch space are measured.
 const LOOK_PERIOD: Duration = Duration::from_millis(50);
@@ -62,6 +64,15 @@ pub struct Broken {
     pub cause: String,
     /// Whether the worker can take more code.
     pub survives: bool,
+}
+
+/// A program that asks for a worker which has loaded what it can of these `imports`. Restoring a
+/// session would otherwise spend most of its time on them.
+pub fn opening_with(imports: impl IntoIterator<Item = String>) -> Program {
+    let is_listed = |name: &String| Packages::named(std::slice::from_ref(name)).is_some();
+    let listed = Packages::named(&Vec::from_iter(imports.into_iter().filter(is_listed)));
+    let lines = listed.unwrap_or_default().names().map(|name| format!("import {name}\n"));
+    analyse(&lines.collect::<String>(), &[], None).expect("imports are valid code")
 }
 
 impl Lease {

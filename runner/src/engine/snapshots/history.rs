@@ -1,10 +1,11 @@
 //! The runner's part of a snapshot: all that later calls are judged in the light of.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::{History, analyse, working_bytes};
+use crate::analysis::{History, Program, analyse, working_bytes};
 use crate::capacity::Hold;
 use crate::engine::approval::Transcript;
 use crate::engine::given::{Inputs, Inventory};
@@ -13,6 +14,7 @@ use crate::engine::request::Request;
 use crate::engine::sessions::{Beginning, MAX_CODE_BYTES, Ran, Session, State};
 use crate::offload;
 use crate::policy::{CallHistory, Context};
+use crate::worker::opening_with;
 
 /// Of both parts. It changes when either can no longer be read as it was written.
 pub const FORMAT: i64 = 1;
@@ -58,18 +60,25 @@ impl SavedHistory {
         2 * code + self.calls.bytes() + tools + Request::input_bytes(&self.inputs)
     }
 
-    /// Analyses the code again, call by call. `hold` covers `held` bytes already.
-    pub async fn revive(self, hold: &mut Hold, held: usize) -> Result<Beginning, String> {
+    /// Analyses the code again, call by call. `hold` covers `held` bytes already. Also returns a
+    /// program to choose the worker by.
+    pub async fn revive(
+        self,
+        hold: &mut Hold,
+        held: usize,
+    ) -> Result<(Beginning, Program), String> {
         let Self { code, runs, calls, context, inputs, inventory } = self;
-        let mut past = (History::default(), Transcript::default());
+        let mut past = (History::default(), Transcript::default(), BTreeSet::new());
         for ran in &code {
             hold.resize(held + working_bytes(ran.source.len()) + past.0.working_bytes()).await;
             let ran = ran.clone();
             let record = move || {
-                let (history, transcript) = &mut past;
+                let (history, transcript, imports) = &mut past;
                 let tools: Vec<_> = ran.tools.iter().map(String::as_str).collect();
                 let program = analyse(&ran.source, &tools, Some(history));
-                history.record(&program.or(Err("its earlier code can no longer be analysed"))?);
+                let program = program.or(Err("its earlier code can no longer be analysed"))?;
+                imports.extend(program.imports().map(str::to_owned));
+                history.record(&program);
                 if ran.is_finished {
                     history.finished();
                 }
@@ -78,8 +87,20 @@ impl SavedHistory {
             };
             past = offload::run(record).await?;
         }
-        let (history, transcript) = past;
+        let (history, transcript, imports) = past;
+        let opening = offload::run(|| opening_with(imports)).await;
         let rest = Beginning::default();
-        Ok(Beginning { code, runs, calls, context, inputs, inventory, history, transcript, ..rest })
+        let beginning = Beginning {
+            code,
+            runs,
+            calls,
+            context,
+            inputs,
+            inventory,
+            history,
+            transcript,
+            ..rest
+        };
+        Ok((beginning, opening))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{OwnedMutexGuard, Semaphore};
 use tokio::time::Instant;
 
 use super::capture::{begin, capture, commit, discard, sweep};
@@ -21,6 +21,10 @@ use crate::store::{Refusal, Stored, Taking};
 /// Between looks at a session that another runner is saving or restoring.
 const POLL: Duration = Duration::from_millis(50);
 
+/// Sessions that a runner puts away at once. At a drain, many more would all run out of time
+/// together.
+const AT_ONCE: usize = 4;
+
 /// Why a session is put away.
 pub enum Occasion {
     /// With its turn. It stays if a call comes meanwhile, or if the store fails.
@@ -28,18 +32,31 @@ pub enum Occasion {
     Drain,
 }
 
-/// One queue for each session that is being restored, which keeps its calls in order.
-#[derive(Default)]
-pub struct Gates(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+/// Where sessions wait on their way to the store and back.
+pub struct Gates {
+    saving: Semaphore,
+    /// One for each session that is being restored, which keeps its calls in order.
+    waking: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+impl Default for Gates {
+    fn default() -> Self {
+        Self { saving: Semaphore::new(AT_ONCE), waking: Mutex::default() }
+    }
+}
 
 impl Gates {
     pub fn is_waking(&self, id: &str) -> bool {
-        self.0.lock().expect("not poisoned").get(id).is_some_and(|gate| gate.strong_count() > 0)
+        self.waking
+            .lock()
+            .expect("not poisoned")
+            .get(id)
+            .is_some_and(|gate| gate.strong_count() > 0)
     }
 
     pub async fn pass(&self, id: &str) -> OwnedMutexGuard<()> {
         let gate = {
-            let mut all = self.0.lock().expect("not poisoned");
+            let mut all = self.waking.lock().expect("not poisoned");
             all.retain(|_, gate| gate.strong_count() > 0);
             let gate = all.get(id).and_then(Weak::upgrade).unwrap_or_default();
             all.insert(id.into(), Arc::downgrade(&gate));
@@ -50,7 +67,7 @@ impl Gates {
 }
 
 /// Saves a session for its next call, and ends its worker.
-pub async fn put_away(server: &Server, session: Arc<Session>, occasion: Occasion) {
+pub async fn put_away(server: &Server, gates: &Gates, session: Arc<Session>, occasion: Occasion) {
     // First, so that a call to another runner knows to wait for it.
     let draft = begin(server, &session, Some(session.id.clone())).await;
     let (mut state, may_stay) = match occasion {
@@ -58,7 +75,7 @@ pub async fn put_away(server: &Server, session: Arc<Session>, occasion: Occasion
         Occasion::Drain => (session.state().await, false),
     };
     let saving = async {
-        let draft = draft?;
+        let (draft, _turn) = (draft?, gates.saving.acquire().await);
         if session.closed.is_cancelled() || state.is_lost() {
             return discard(draft, Ok(false)).await;
         }

@@ -14,7 +14,7 @@ use crate::engine::server::Server;
 use crate::engine::sessions::Beginning;
 use crate::offload;
 use crate::store::{Refusal, Snapshots, Stored};
-use crate::worker::Transfer;
+use crate::worker::{FirstCode, Transfer};
 
 /// Opens a new session from a snapshot, and returns its id.
 pub async fn open(server: &Server, snapshot: &str, request: Request) -> Result<String, RunError> {
@@ -54,7 +54,7 @@ pub async fn restore(
     let reading = offload::run(move || read(&snapshots, &copy, history_sender, &sender));
     let restoring = async {
         let history: SavedHistory = history.await.or(Err(refused(Refusal::Gone)))?;
-        let mut beginning =
+        let (mut beginning, program) =
             history.revive(&mut hold, held).await.map_err(|it| not_restored(&it))?;
         hold.resize(held).await;
         let saved_mounts = std::mem::take(&mut beginning.inventory.mounts);
@@ -71,7 +71,8 @@ pub async fn restore(
         }
         let patience = Duration::from_secs_f64(profile.limits.timeout_seconds);
         let bare = Request { mounts: request.mounts.clone(), ..Request::default() };
-        let mut worker = begin_fresh(profile, &bare, None, None, patience).await?;
+        let first = Some(FirstCode { program: &program, is_alone: false }).filter(|_| size > 0);
+        let mut worker = begin_fresh(profile, &bare, first, None, patience).await?;
         if size > 0 {
             let left_out = worker.transfer(Transfer::Restore { chunks, size }, patience).await;
             beginning.left_out.extend(left_out.map_err(|broken| not_restored(&broken.cause))?);

@@ -13,6 +13,7 @@ from .stream import CHUNK_BYTES, Reader, Writer
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import Any
 
     # By name, each root's path, and whether it is an overlay.
     Roots = dict[str, tuple[str, bool]]
@@ -65,7 +66,7 @@ class Restorer:
         self._reader = reader
         self._root = ""
         self._names: dict[str, set[str]] = {}
-        self._marks: list[tuple[str, int, int]] = []
+        self._marks: list[tuple[str, str, Any]] = []
         self._left_out: list[str] = []
 
     def take(self, kind: str, name: str, *details: object) -> None:
@@ -93,10 +94,13 @@ class Restorer:
                 for name, _ in reversed(list(_walk(top))):
                     if name not in names:
                         _remove(_join(top, name))
-        for path, mode, modified in reversed(self._marks):
-            os.utime(path, ns=(modified, modified))
-            if stat.S_IMODE(os.stat(path).st_mode) != mode:
-                os.chmod(path, mode & 0o1777)
+        for label, path, (mode, modified, *_) in reversed(self._marks):
+            try:
+                os.utime(path, ns=(modified, modified))
+                if stat.S_IMODE(os.stat(path).st_mode) != mode:
+                    os.chmod(path, mode & 0o1777)
+            except OSError:
+                self._left_out.append(label)
         return self._left_out
 
     def _make(self, kind: str, name: str, content: Iterator[bytes], *details: object) -> None:
@@ -121,7 +125,7 @@ class Restorer:
             with open(path, "wb") as file:
                 file.writelines(content)
         if kind == "file" or (kind == "folder" and name):
-            self._marks.append((path, *details[:2]))  # type: ignore[arg-type]
+            self._marks.append((_label(self._root, name), path, details))
 
 
 def moved(path: str, old: Roots, new: Roots) -> str:
@@ -151,7 +155,9 @@ def _walk(top: str) -> Iterator[tuple[str, os.stat_result | None]]:
 
 def _remove(path: str) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
-        __import__("shutil").rmtree(path)
+        for name in os.listdir(path):
+            _remove(os.path.join(path, name))
+        os.rmdir(path)
     elif os.path.lexists(path):
         os.unlink(path)
 

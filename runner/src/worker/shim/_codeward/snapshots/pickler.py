@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from .definitions import Reduced
 
+_RECURSION_LIMIT = 3000
 _STREAMS = ("__stdin__", "__stdout__", "__stderr__")
 _TOOLS = ("tool", "call_tool")
 _CACHE = type(functools.cache(int))
@@ -39,13 +40,28 @@ class Pickler(pickle.Pickler):
         self._names_in: dict[str, dict[int, str]] = {}
         self._later: list[Call] | None = None
 
-    def variable(self, value: object) -> tuple[list[Any], list[Any]]:
-        """The parts of one or more pickles, and their buffers. A failure leaves no trace."""
-        try:
-            return self._attempt(value, None)
-        except RecursionError:
-            # A long chain of instances: fill each in a later pickle.
-            return self._attempt(value, [])
+    def variable(self, value: object) -> tuple[list[Any], list[Any]] | None:
+        """The parts of one or more pickles, and their buffers. `None` if it cannot be pickled,
+        which leaves no trace."""
+        # A long chain of instances is tried again, with each filled in a later pickle.
+        for is_second_try in (False, True):
+            mark: list[None] = []
+            self._later = [] if is_second_try else None
+            try:
+                return self._dump_all((mark, value))
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                is_too_deep = isinstance(error, RecursionError)
+            finally:
+                self._parts.clear()
+                self._buffers.clear()
+            memo = self.memo.copy()
+            first = memo.get(id(mark), (len(memo),))[0]
+            self.memo = {key: entry for key, entry in memo.items() if entry[0] < first}
+            if not is_too_deep:
+                break
+        return None
 
     def is_own(self, value: object) -> bool:
         """Whether it is a function that the session's code defined."""
@@ -53,24 +69,19 @@ class Pickler(pickle.Pickler):
             return False
         return any(value.__globals__ is variables for variables in self._spaces.values())
 
-    def _attempt(self, value: object, later: list[Call] | None) -> tuple[list[Any], list[Any]]:
-        mark: list[None] = []
-        self._later = later
+    def _dump_all(self, first: object) -> tuple[list[Any], list[Any]]:
+        limit = sys.getrecursionlimit()
+        # Under the code's own limit, an older CPython's pickler could overflow the stack.
+        sys.setrecursionlimit(_RECURSION_LIMIT)
         try:
-            self.dump((mark, value))
+            self.dump(first)
             while steps := self._later:
                 self._later = []
                 self.dump(steps)
-            parts = [pickle.PickleBuffer(part).raw() for part in self._parts]
-            return parts, [buffer.raw() for buffer in self._buffers]
-        except BaseException:
-            memo = self.memo.copy()
-            first = memo.get(id(mark), (len(memo),))[0]
-            self.memo = {key: entry for key, entry in memo.items() if entry[0] < first}
-            raise
         finally:
-            self._parts.clear()
-            self._buffers.clear()
+            sys.setrecursionlimit(limit)
+        parts = [pickle.PickleBuffer(part).raw() for part in self._parts]
+        return parts, [buffer.raw() for buffer in self._buffers]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)

@@ -15,35 +15,19 @@ from importlib.util import MAGIC_NUMBER
 from .. import helpers, notebook
 from ..values import is_instance
 from . import folders, remake, settings
-from .session import SETTINGS, label
+from .session import SETTINGS, LeftOut, label
 from .stream import Reader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, NoReturn
+    from typing import Any
 
     from .session import Session
 
     # By namespace and name.
     Pickles = dict[tuple[str, str], bytes]
     Values = dict[tuple[str, str], Any]
-
-
-class LeftOut:
-    """Takes the place of a variable that was not kept, if that hid a builtin or a tool. The
-    policies have judged the session's code on the ground that it is hidden."""
-
-    def __init__(self, name: str) -> None:
-        self._problem = f"{name!r} was left out when this session was saved"
-
-    def __repr__(self) -> str:
-        return f"<{self._problem}>"
-
-    def _fail(self, *_: object, **__: object) -> NoReturn:
-        raise NameError(self._problem)
-
-    __call__ = __iter__ = __next__ = __getitem__ = __bool__ = __reduce_ex__ = _fail
 
 
 def perform(session: Session, order: dict[str, Any]) -> list[str]:
@@ -169,7 +153,7 @@ def _bind(manifest: dict[str, Any], values: Values, moved: Callable[[str], str])
             variables.pop(name, None)
         if (space, name) in values:
             variables[name] = _with_new_path(values[space, name], moved)
-        elif name in vars(builtins) or name in (*manifest["tools"], "call_tool"):
+        elif name in vars(builtins) or name in (*manifest["hidden"], "call_tool"):
             variables.setdefault(name, LeftOut(name))
 
 

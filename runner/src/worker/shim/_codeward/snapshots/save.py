@@ -14,7 +14,7 @@ from .. import helpers
 from ..failure import CODE_PREFIX
 from . import folders, settings
 from .pickler import Pickler
-from .session import SETTINGS, label
+from .session import SETTINGS, LeftOut, label
 from .stream import Writer
 
 TYPE_CHECKING = False
@@ -55,7 +55,7 @@ def perform(session: Session, order: dict[str, Any]) -> list[str]:
         "spaces": spaces,
         "imports": imports,
         "names": [(space, name) for space, name, _ in variables],
-        "tools": list(session.tools.functions),
+        "hidden": [*session.tools.functions, *(it[1] for it in lost if type(it[2]) is LeftOut)],
         "pieces": session.pieces,
         "modules": session.modules,
         "lines": {file: it for file, it in linecache.cache.items() if file.startswith(CODE_PREFIX)},
@@ -72,13 +72,10 @@ def _write(writer: Writer, pickler: Pickler, variables: list[Variable]) -> list[
     """Returns those that cannot be kept."""
     lost = []
     for space, name, value in variables:
-        try:
-            parts, buffers = pickler.variable(value)
-        except KeyboardInterrupt:
-            raise
-        except BaseException:
+        if not (pickled := pickler.variable(value)):
             lost.append((space, name, value))
             continue
+        parts, buffers = pickled
         writer.record("variable", space, name, len(buffers))
         writer.section(*parts)
         for buffer in buffers:

@@ -9,7 +9,7 @@ from ..values import encode, without_surrogates
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
-    from typing import Any
+    from typing import Any, NoReturn
 
     from ..channel import Channel, Frame
     from ..tools import Tools
@@ -45,6 +45,22 @@ class Session:
             return FAILED, encode({"type": cause, "message": "", "traceback": ""})
         more = [f"(and {len(names) - _MOST_NAMES} more)"] if len(names) > _MOST_NAMES else []
         return LEFT_OUT, encode([*map(_clip, names[:_MOST_NAMES]), *more])
+
+
+class LeftOut:
+    """Takes the place of a variable that was not kept, if that hid a builtin or a tool. The
+    policies have judged the session's code on the ground that it is hidden."""
+
+    def __init__(self, name: str) -> None:
+        self._problem = f"{name!r} was left out when this session was saved"
+
+    def __repr__(self) -> str:
+        return f"<{self._problem}>"
+
+    def _fail(self, *_: object, **__: object) -> NoReturn:
+        raise NameError(self._problem)
+
+    __call__ = __iter__ = __next__ = __getitem__ = __bool__ = __reduce_ex__ = _fail
 
 
 def label(space: str, name: str) -> str:

@@ -8,6 +8,9 @@ import sys
 
 from ..channel import CHUNK, Channel
 
+if sys.platform == "linux":
+    import mmap
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -47,7 +50,8 @@ class Writer:
 
 
 class Reader:
-    """The runner sends all `size` bytes, in no frame, once it is asked to."""
+    """The runner sends all `size` bytes, in no frame, once it is asked to. Until they have been
+    read, nothing may ask it for a service, as an import can."""
 
     def __init__(self, channel: Channel, size: int) -> None:
         self._input = io.BufferedReader(_Raw(channel, size), 1 << 16)
@@ -88,8 +92,6 @@ def _allocate(size: int) -> Any:
     """Asks for huge pages, as numpy does. Faulting in small ones is most of a restore's time."""
     if sys.platform != "linux" or size < _HUGE_BYTES:
         return bytearray(size)
-    import mmap
-
     memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     try:
         memory.madvise(mmap.MADV_HUGEPAGE)
