@@ -129,15 +129,15 @@ mod tests {
 
     use super::*;
     use crate::config::Config;
-    use crate::worker::protocol::FromWorker;
+    use crate::worker::pool::holdings::field;
 
-    /// Workers of one template hash alike.
-    async fn template_of_next(shards: &Shards) -> String {
-        let mut worker = shards.take(Rehearsal::None, None).await.unwrap();
-        let answer = worker.run_trusted("hash('template')").await.unwrap();
+    /// The id of the template's process.
+    async fn template_of_next(shards: &Shards) -> u32 {
+        let worker = shards.take(Rehearsal::None, None).await.unwrap();
+        let status = format!("/proc/{}/status", worker.process.pid().unwrap());
+        let parent = field(&std::fs::read_to_string(status).unwrap(), "PPid:").unwrap();
         worker.destroy().await;
-        let FromWorker::Done(Some(hash)) = answer else { panic!("{answer:?}") };
-        hash.as_str().into()
+        parent
     }
 
     #[test]
