@@ -20,6 +20,7 @@ const FILES: &[(&str, &str)] = &embed![
     "_codeward/compiler.py",
     "_codeward/display.py",
     "_codeward/ending.py",
+    "_codeward/entry.py",
     "_codeward/failure.py",
     "_codeward/generators.py",
     "_codeward/helpers.py",

@@ -11,14 +11,20 @@ if sys.path[0] != folder:
 
 from _codeward import bytecode  # noqa: E402
 
+del sys.path[0]
 bytecode.install()
 if sys.argv[1] == "template":
-    from _codeward.template import main
-elif sys.argv[1] == "compiler":
-    main = bytecode.serve
-else:
-    from _codeward.spawned import main
+    from _codeward import entry
 
-del sys.path[0]
-sys.dont_write_bytecode = True
-main()
+    briefing = entry.enter()
+    from _codeward import template
+
+    sys.dont_write_bytecode = True
+    template.main(*briefing)
+elif sys.argv[1] == "compiler":
+    bytecode.serve()
+else:
+    from _codeward import spawned
+
+    sys.dont_write_bytecode = True
+    spawned.main()

@@ -30,7 +30,9 @@ _CHUNK = 1 << 16
 _ALERT_SECONDS = 0.0003
 
 
-class _LastingSocket(_socket.socket):
+class LastingSocket(_socket.socket):
+    """Leaves it to the kernel to close the channel, which tells the runner that all is over."""
+
     def __del__(self) -> None:
         self.detach()
 
@@ -50,11 +52,6 @@ class Channel:
             poller = select.poll()
             poller.register(socket, select.POLLIN)
             self._poll = poller.poll
-
-    def outlive_objects(self) -> None:
-        """Leaves it to the kernel to close the channel, which tells the runner that all is over."""
-        old = self._socket
-        self._socket = _LastingSocket(old.family, old.type, old.proto, old.detach())
 
     def send(self, kind: int, number: int, payload: bytes) -> None:
         with self._writing:

@@ -75,8 +75,6 @@ class Script:
 
     def _serve(self) -> int:
         own = os.getpid()
-        self._channel.outlive_objects()
-        interrupt.listen()
         gc.freeze()
         while True:
             (kind, payload), must_finalise = self.run(self._channel.next_run())

@@ -6,8 +6,8 @@ import _socket
 import os
 import sys
 
-from . import bytecode, services, startup
-from .channel import DONE, Channel
+from . import bytecode, interrupt, services, startup
+from .channel import DONE, Channel, LastingSocket
 from .script import Script
 from .values import decode, encode
 
@@ -15,13 +15,13 @@ from .values import decode, encode
 def _connect() -> _socket.socket:
     if sys.platform == "win32":
         port, token, runner = sys.stdin.readline().split()
-        socket = _socket.socket()
+        socket = LastingSocket()
         socket.connect(("127.0.0.1", int(port)))
         socket.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
         socket.sendall(token.encode() + socket.share(int(runner)))
     else:
         os.closerange(3, 1024)
-        socket = _socket.socket(fileno=os.dup(0))
+        socket = LastingSocket(fileno=os.dup(0))
     with open(os.devnull) as empty:
         os.dup2(empty.fileno(), 0)
     return socket
@@ -36,6 +36,7 @@ def main() -> None:
         startup.set_limits(setup["limits"], startup.address_space())
     sys.meta_path.insert(0, services.FontList)
     bytecode.leave_to_runner(services.bytecode)
+    interrupt.listen()
     script = Script(channel, setup["payload_limit"], confined=False)
     channel.send(DONE, 0, encode(startup.identity()))
     script.serve()

@@ -8,8 +8,9 @@ import os
 import sys
 from _struct import pack
 
-from . import bytecode, services, startup, steps
-from .channel import Channel
+from . import bytecode, interrupt, services, startup, steps
+from .channel import Channel, LastingSocket
+from .entry import receive
 from .script import Script, forget_exit_handlers
 from .values import decode, encode
 
@@ -24,11 +25,8 @@ _RULESET, _CHANNEL, _WORKING_FOLDER = 62, 63, 3
 _SIGKILL = 9
 
 
-def main() -> None:
-    orders = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET, 0, 0)
-    orders.send(encode(startup.identity()))
-    start = _receive(orders)
-    _start(orders, start)
+def main(orders: _socket.socket, start: dict[str, Any]) -> None:
+    _import(start)
     preloaded = startup.address_space()
     catch_up = None
     if start["packages"]:
@@ -37,7 +35,7 @@ def main() -> None:
         packages.load(start["packages"], start["fonts"], start["memory_bytes"])
         catch_up = packages.catch_up
     orders.send(b"null")
-    plan = _receive(orders)
+    plan = receive(orders)
     if plan["delegate_metadata"]:
         services.delegate_metadata()
     if plan["pipes"] and (threadpoolctl := sys.modules.get("threadpoolctl")):
@@ -56,13 +54,6 @@ def main() -> None:
     _take_orders(orders, workers)
 
 
-def _receive(socket: _socket.socket, message: bytes = b"") -> Any:
-    """The rest of one message, which may come in parts and ends with a newline."""
-    while not message.endswith(b"\n"):
-        message += socket.recv(1 << 16) or os._exit(0)
-    return decode(message)
-
-
 def _pass(socket: _socket.socket, message: bytes, *descriptors: int) -> None:
     """Sends descriptors to the runner, and closes them here."""
     rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, pack("i" * len(descriptors), *descriptors))
@@ -71,21 +62,7 @@ def _pass(socket: _socket.socket, message: bytes, *descriptors: int) -> None:
         os.close(descriptor)
 
 
-def _start(orders: _socket.socket, start: dict[str, Any]) -> None:
-    if start["forget"]:
-        del os.environ[start["forget"]]
-    steps.perform(steps.prepare(start["first"]))
-    refused = steps.attempt(steps.prepare(start["namespaces"]))
-    if refused and refused[0] > 0:
-        startup.give_up(refused[1])
-    orders.send(encode(refused and refused[1]))
-    if start["namespaces"] and not refused:
-        # The first child is the PID namespace's init: when it dies, so does every worker.
-        if init := os.fork():
-            os.close(0)
-            os.waitpid(init, 0)
-            os._exit(0)
-        steps.perform(steps.prepare(start["init"]))
+def _import(start: dict[str, Any]) -> None:
     if start["common"] and (start["preload"] or start["packages"]):
         startup.preload([f"{__package__}.generators"])
         sys.modules[f"{__package__}.generators"].watch()
@@ -179,9 +156,10 @@ class _Workers:
         self._seeders: list[Callable[[], object]] = generators.seeders() if generators else []
         # Each worker puts its own socket under this number.
         os.dup2(0, _CHANNEL)
-        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, _CHANNEL)
+        self._socket = LastingSocket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, _CHANNEL)
         self._channel = Channel(self._socket)
         services.use(self._channel)
+        interrupt.listen()
         self._rehearse: Callable[[int, Channel], None] | None = None
         if warm:
             warmth = sys.modules[f"{__package__}.warmth"]
@@ -232,12 +210,14 @@ class _Workers:
 
     def _take_seal(self) -> None:
         """Waits to learn its mounts, and confines itself to them."""
+        # A rehearsal, since from the seal on a run is waiting.
+        steps.prepare(decode(b'[["", [0, "00"]]]'))
         start, passed, _, _ = self._socket.recvmsg(1 << 13, 64)
         for _, _, descriptor in passed:
             ruleset = int.from_bytes(descriptor, sys.byteorder)
             os.dup2(ruleset, _RULESET)
             os.close(ruleset)
-        seal = _receive(self._socket, start)
+        seal = receive(self._socket, start)
         steps.perform(steps.prepare(seal["steps"]))
         steps.install_filters(steps.prepare(seal["filters"]))
         _pass(self._socket, b".", *steps.open_listeners(steps.prepare(seal["watch"])))
