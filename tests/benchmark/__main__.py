@@ -16,7 +16,7 @@ from pathlib import Path
 
 import codeward
 
-from . import budgets, chart, corpus, costs, growth, races, saving, tables, workbench
+from . import budgets, chart, corpus, costs, data, growth, races, saving, tables, workbench
 from .contenders import Stage
 from .results import Results
 from .timing import PAUSE_SECONDS, Pace, WrongAnswer
@@ -24,6 +24,7 @@ from .timing import PAUSE_SECONDS, Pace, WrongAnswer
 DOCS = Path(__file__).parents[2] / "docs"
 
 ROWS: dict[str, Callable[[Stage, Pace], Results]] = {
+    **data.ROWS,
     "two-lines": races.two_lines,
     "3-calls": races.three_calls,
     "1000-calls": races.thousand_calls,
