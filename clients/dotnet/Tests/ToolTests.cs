@@ -192,10 +192,36 @@ internal static class ToolTests
         }));
     }
 
-    public static async Task AToolMayBlockOnAnotherRun()
+    public static async Task ToolsAndCallersMayBlockOnOtherRuns()
     {
-        var inner = Tool.Create("inner", () => Shared.Runner.RunAsync("6 * 7").Result.ResultAs<int>());
-        Equal("42", await EvaluateAsync("await inner()", inner));
+        // Deeper than the client has threads of its own.
+        static int Depth(int n) => n == 0 ? 0 : 1 + Shared.Runner
+            .RunAsync($"await depth(n={n - 1})", new() { Tools = [Tool.Create("depth", Depth)] })
+            .Result.ResultAs<int>();
+        await Shared.Runner.RunAsync("1");
+        Equal(3, Depth(3));
+    }
+
+    public static async Task AToolThatBlocksHoldsUpNoOutcome()
+    {
+        using var released = new ManualResetEventSlim();
+        var (began, ended) = (new TaskCompletionSource(), new TaskCompletionSource());
+        using var cancellation = new CancellationTokenSource();
+        void Block()
+        {
+            began.SetResult();
+            released.Wait();
+            ended.SetResult();
+        }
+
+        var options = new RunOptions { Tools = [Tool.Create("block", Block)] };
+        var run = Shared.Runner.RunAsync("await block()", options, cancellation.Token);
+        await began.Task.ConfigureAwait(ConfigureAwaitOptions.ForceYielding);
+        cancellation.Cancel();
+        var outcome = (await ThrowsAsync<RunCanceledException>("cancelled", () => run)).Outcome;
+        Equal(new ToolCall("block", Status.Cancelled), outcome!.ToolCalls.Single());
+        released.Set();
+        await ended.Task;
     }
 
     public static async Task AChangedListOfToolsIsDeclaredAgain()

@@ -6,11 +6,8 @@ using Codeward.Tools;
 
 namespace Codeward.Protocol;
 
-/// <summary>
-/// One runner process, shared by any number of requests. A thread of its own reads the replies, and runs none of the
-/// application's code: tools and callers go on in the thread pool.
-/// </summary>
-[SuppressMessage("Design", "CA1001", Justification = "The reading thread disposes of the process once that has ended.")]
+/// <summary>One runner process, shared by any number of requests.</summary>
+[SuppressMessage("Design", "CA1001", Justification = "A reader disposes of the process once that has ended.")]
 internal sealed class Connection
 {
     private const int ProtocolVersion = 1;
@@ -19,6 +16,7 @@ internal sealed class Connection
     private static readonly TimeSpan Patience = TimeSpan.FromSeconds(5);
 
     private readonly RunnerProcess _process;
+    private readonly IEnumerator<JsonElement> _replies;
     private readonly ConcurrentDictionary<long, Exchange> _pending = new();
     private readonly SemaphoreSlim _writing = new(1);
     private readonly TaskCompletionSource<string> _ended = new(TaskCreationOptions.RunContinuationsAsynchronously);
@@ -29,7 +27,8 @@ internal sealed class Connection
     public Connection(Launch launch, RunnerOptions options)
     {
         _process = new RunnerProcess(launch, line => options.Report(line));
-        new Thread(Read) { Name = "codeward replies", IsBackground = true }.UnsafeStart();
+        _replies = Messages.Read(_process.Replies).GetEnumerator();
+        Readers.Start(NextWork);
         Started = GreetAsync(options.StartTimeout);
     }
 
@@ -190,40 +189,49 @@ internal sealed class Connection
         }
     }
 
-    private void Read()
+    /// <summary>Reads until a message calls for the application's code. Null once the runner has ended.</summary>
+    private Action? NextWork()
     {
-        string? fault = null;
         try
         {
-            foreach (var message in Messages.Read(_process.Replies))
+            while (_replies.MoveNext())
             {
-                Receive(message);
+                if (Receive(_replies.Current) is { } work)
+                {
+                    return work;
+                }
             }
+
+            End(null);
         }
         catch (Exception error)
         {
-            fault = $"the runner sent something that is not its protocol: {error.Message}";
             _process.Kill();
+            End($"the runner sent something that is not its protocol: {error.Message}");
         }
 
+        return null;
+    }
+
+    private void End(string? fault)
+    {
         _ = CloseAsync();
         var ending = _process.WaitForEnd();
         _process.Dispose();
         foreach (var exchange in _pending.Values)
         {
-            exchange.Fail(new RunnerDiedException(fault ?? ending));
+            _ = Task.Run(() => exchange.Fail(new RunnerDiedException(fault ?? ending)));
         }
 
         _pending.Clear();
         _ended.SetResult(fault ?? ending);
     }
 
-    private void Receive(JsonElement message)
+    private Action? Receive(JsonElement message)
     {
         if (!message.TryGetProperty("method"u8, out var method))
         {
-            Conclude(message);
-            return;
+            return Conclude(message);
         }
 
         var parameters = message.GetProperty("params"u8);
@@ -232,9 +240,10 @@ internal sealed class Connection
             : null;
         if (message.TryGetProperty("id"u8, out var id))
         {
-            Ask(exchange, id.GetInt64(), method.GetString()!, parameters);
+            return Ask(exchange, id.GetInt64(), method.GetString()!, parameters);
         }
-        else if (method.ValueEquals("output"u8))
+
+        if (method.ValueEquals("output"u8))
         {
             exchange?.Printed?.Writer.TryWrite(parameters.Deserialize<Output>(Values.Wire)!);
         }
@@ -242,50 +251,43 @@ internal sealed class Connection
         {
             exchange?.Withdraw(parameters.GetProperty("id"u8).GetInt64());
         }
+
+        return null;
     }
 
-    private void Conclude(JsonElement response)
+    private Action? Conclude(JsonElement response)
     {
-        var id = response.GetProperty("id"u8).GetInt64();
-        var exchange = _pending.GetValueOrDefault(id);
-        if (response.TryGetProperty("result"u8, out var result))
+        // A malformed response throws here, and leaves its request to be failed with the others.
+        var error = response.TryGetProperty("result"u8, out var result)
+            ? null
+            : Messages.ExceptionOf(response.GetProperty("error"u8));
+        if (!_pending.TryRemove(response.GetProperty("id"u8).GetInt64(), out var exchange))
         {
-            exchange?.Complete(result);
-        }
-        else
-        {
-            exchange?.Fail(Messages.ExceptionOf(response.GetProperty("error"u8)));
+            return null;
         }
 
-        // Only now, so that a malformed response leaves its request to be failed with the others.
-        _pending.TryRemove(id, out _);
+        exchange.Stop();
+        return error is null ? () => exchange.Complete(result) : () => exchange.Fail(error);
     }
 
-    private void Ask(Exchange? exchange, long id, string method, JsonElement parameters)
+    private Action Ask(Exchange? exchange, long id, string method, JsonElement parameters)
     {
         if (exchange?.Callbacks is not { } callbacks)
         {
-            _ = Task.Run(() => WriteAsync(Messages.Failure(id, Callbacks.Withdrawn)));
-            return;
+            return () => _ = WriteAsync(Messages.Failure(id, Callbacks.Withdrawn));
         }
 
         var withdrawn = exchange.BeginAsk(id);
-        ThreadPool.UnsafeQueueUserWorkItem(
-            context =>
-            {
-                // The pool gives its thread a clean context again after each item.
-                if (context is not null)
-                {
-                    ExecutionContext.Restore(context);
-                }
-
-                _ = AnswerAsync();
-            },
-            callbacks.Context,
-            preferLocal: false);
+        return () => _ = AnswerAsync();
 
         async Task AnswerAsync()
         {
+            // An async method gives its thread the earlier context back when it yields or returns.
+            if (callbacks.Context is { } context)
+            {
+                ExecutionContext.Restore(context);
+            }
+
             var line = await callbacks.AnswerAsync(id, method, parameters, withdrawn).ConfigureAwait(false);
             exchange.EndAsk(id);
             await WriteAsync(line).ConfigureAwait(false);

@@ -6,9 +6,7 @@ namespace Codeward.Protocol;
 /// <summary>One request that awaits its response, with what the runner has sent and asked for it so far.</summary>
 internal sealed class Exchange(long id, Callbacks? callbacks)
 {
-    // The caller's code must never go on in the thread that reads from the runner.
-    private readonly TaskCompletionSource<JsonElement> _response =
-        new(TaskCreationOptions.RunContinuationsAsynchronously);
+    private readonly TaskCompletionSource<JsonElement> _response = new();
     private readonly Dictionary<long, CancellationTokenSource> _asks = [];
     private bool _isStopping;
 
@@ -61,17 +59,18 @@ internal sealed class Exchange(long id, Callbacks? callbacks)
         }
     }
 
+    /// <summary>The caller's code goes on within this call, so a thread that others wait for must not make it.</summary>
     public void Complete(JsonElement result)
     {
-        Stop();
-        _response.TrySetResult(result);
         Printed?.Writer.TryComplete();
+        _response.TrySetResult(result);
     }
 
+    /// <inheritdoc cref="Complete"/>
     public void Fail(Exception error)
     {
         Stop();
-        _response.TrySetException(error);
         Printed?.Writer.TryComplete();
+        _response.TrySetException(error);
     }
 }
