@@ -63,12 +63,12 @@ mod worker;
 
 pub use config::Config;
 pub use engine::{
-    ApprovalRequest, Approver, Checker, Description, Host, NoHost, Remit, Request, RunError,
-    RunInfo, Runner, Saved, Search, Stage, Stream,
+    ApprovalRequest, Approver, Checker, Description, Host, NoHost, Remit, Request, Resumption,
+    RunError, RunInfo, Runner, Saved, Search, Stage, Stream,
 };
 pub use futures_util::future::BoxFuture;
 pub use json::Json;
-pub use outcome::{Answer, Outcome, Status, Verdict};
+pub use outcome::{Answer, Outcome, Question, Status, Verdict};
 pub use tokio_util::sync::CancellationToken;
 pub use tools::ToolSpec;
 pub use worker::{Confinement, Content, GivenFile, Interpreter};

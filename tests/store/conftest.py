@@ -1,6 +1,7 @@
-"""Fixtures for budgets. The `postgres` folder has another `store`."""
+"""Fixtures for what uses the store. The `postgres` folder has another `store`."""
 
 import pytest
+from desk import PER_CALL, Desk
 from refunds import DAILY, Shop
 
 
@@ -25,5 +26,21 @@ def shop(serve, store, state, tmp_path):
         client = serve(tmp_path / name, env={**state, **(env or {})}, **options)
         client.request("describe")
         return Shop(client)
+
+    return start
+
+
+@pytest.fixture
+def ledger():
+    return []
+
+
+@pytest.fixture
+def desk(serve, store, state, ledger):
+    """Starts a runner on this test's store, with tools that write in its ledger."""
+
+    def start(config="", env=None, ledger=ledger):
+        approval = "" if "[policies.approval]" in config else PER_CALL
+        return Desk(serve(config + approval + store, env={**state, **(env or {})}), ledger)
 
     return start

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::config::Mode;
 use crate::json::Json;
+pub use crate::outcome::RuleRecord;
 use crate::outcome::{Finding, Status};
 use crate::policy::{Amount, Context, Decision, Origins, PolicyInfo};
 use crate::tools::ToolSpec;
@@ -169,15 +170,6 @@ pub struct ApprovalRecord {
     pub totals: Vec<Amount>,
 }
 
-/// A rule of a policy.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct RuleRecord {
-    /// The policy's name in the configuration.
-    pub policy: String,
-    /// The rule's id.
-    pub rule: String,
-}
-
 /// A tool call within a `run` line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CallRecord {
@@ -256,12 +248,6 @@ impl From<&PolicyInfo> for PolicyRecord {
             settings_sha256: policy.settings_sha256.clone(),
             mode: policy.mode,
         }
-    }
-}
-
-impl From<&Finding> for RuleRecord {
-    fn from(finding: &Finding) -> Self {
-        Self { policy: finding.policy.clone(), rule: finding.rule.clone() }
     }
 }
 

@@ -154,6 +154,17 @@ impl RunLog {
         });
     }
 
+    /// What is known of a call so far, for a paused run's journal.
+    pub fn call_record(&self, index: usize) -> Option<CallRecord> {
+        self.with(|run| run.record.tool_calls[index].clone())
+    }
+
+    /// Gives a call that an earlier execution of the run decided the record that it had there.
+    pub fn restore_call(&self, index: usize, record: Option<CallRecord>) {
+        let Some(record) = record else { return };
+        self.with(|run| run.record.tool_calls[index] = CallRecord { ended_before: None, ..record });
+    }
+
     /// Puts a call on record. After an error, the call must not be made. Blocks.
     pub fn before_call(&self, index: usize) -> Result<()> {
         self.with(|run| run.write_ahead(index)).unwrap_or(Ok(()))
@@ -170,10 +181,10 @@ impl RunLog {
         });
     }
 
-    /// The calls that were still waiting when the run ended, and the index of the first.
-    pub fn never_made(&self, first: usize, calls: Vec<Call>) {
+    /// The calls that were still waiting when the run ended, each with its index.
+    pub fn never_made(&self, calls: Vec<(usize, Call)>) {
         if let Some(received) = &self.0 {
-            *lock(&received.never_made) = (first..).zip(calls).collect();
+            *lock(&received.never_made) = calls;
         }
     }
 

@@ -15,7 +15,7 @@ pub fn exit_code(status: Status) -> ExitCode {
         Status::Ok => 0,
         Status::Error | Status::Timeout | Status::LimitExceeded | Status::Cancelled => 1,
         Status::Denied => 3,
-        Status::NotApproved => 4,
+        Status::NotApproved | Status::Paused => 4,
     })
 }
 

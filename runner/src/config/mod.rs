@@ -43,6 +43,9 @@ pub struct Config {
     /// That profile's patterns for the configured tools that runs get.
     #[serde(skip)]
     pub offered_tools: Option<Vec<String>>,
+    /// Of the workers' string hashes, for a paused run that began under another runner's.
+    #[serde(skip)]
+    pub hash_seed: Option<u32>,
     /// The interpreter; `python3` on `PATH` if absent.
     pub python: Option<PathBuf>,
     /// Modules imported once, ahead of all runs.
@@ -146,6 +149,14 @@ pub struct Limits {
     pub snapshot_bytes: u64,
     /// How long a saved session is kept.
     pub snapshot_seconds: f64,
+    /// A paused run that is not resumed within this time expires.
+    pub paused_seconds: f64,
+    /// Paused runs of one caller.
+    pub paused_runs: usize,
+    /// What the store keeps of one paused run's request and questions, and again of its answers.
+    pub paused_bytes: usize,
+    /// What it keeps of all paused runs of one caller.
+    pub total_paused_bytes: u64,
     /// What the runner itself may hold of requests, output, tool calls and outcomes.
     pub runner_memory_bytes: usize,
 }
@@ -174,6 +185,10 @@ impl Default for Limits {
             snapshots: 256,
             snapshot_bytes: 4 << 30,
             snapshot_seconds: 7.0 * 86_400.0,
+            paused_seconds: 604_800.0,
+            paused_runs: 20_000,
+            paused_bytes: 64 * MIB,
+            total_paused_bytes: 4 << 30,
             runner_memory_bytes: 512 * MIB,
         }
     }

@@ -156,6 +156,8 @@ impl Limits {
         key.name("snapshot_seconds").seconds(self.snapshot_seconds)?;
         key.name("snapshots").within(self.snapshots, 0..=1_000_000)?;
         key.name("snapshot_bytes").within(self.snapshot_bytes, 0..=1 << 46)?;
+        key.name("paused_seconds").seconds(self.paused_seconds)?;
+        key.name("paused_bytes").within(self.paused_bytes, 0..=GIB / 2)?;
         key.name("memory_bytes").within(self.memory_bytes, 1 << 20..=1 << 46)?;
         key.name("scratch_bytes").within(self.scratch_bytes, 4096..=1 << 46)?;
         key.name("stdout_bytes").within(self.stdout_bytes, 0..=GIB)?;

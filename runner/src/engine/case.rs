@@ -8,7 +8,7 @@ use super::rulebook::Rulebook;
 use crate::analysis::{History, analyse};
 use crate::outcome::{CodeError, Status, Verdict};
 use crate::policy::{Context, Decision, Judge, PolicySet, Ruling, Screen};
-use crate::tools::Toolbox;
+use crate::tools::{ToolSpec, Toolbox};
 
 const MAX_LABEL_BYTES: usize = 16 << 10;
 
@@ -32,6 +32,12 @@ pub struct Ruled {
 }
 
 impl Ruled {
+    /// Whether any of its calls could need a person, under these policies.
+    pub fn may_ask_about_calls(&self) -> bool {
+        let is_marked = |tool: &ToolSpec| tool.requires_approval || self.ruling.watches(&tool.name);
+        self.toolbox.specs.iter().any(is_marked)
+    }
+
     /// The same run, now under way, as other policies rule on it.
     pub fn under(&self, policies: Arc<PolicySet>) -> Self {
         let judge = Judge { policies, ..self.judge.clone() };

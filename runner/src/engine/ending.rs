@@ -42,6 +42,12 @@ impl End {
     }
 }
 
+impl From<(Status, CodeError)> for End {
+    fn from((status, error): (Status, CodeError)) -> Self {
+        Self::Stopped(status, error)
+    }
+}
+
 pub fn cancellation() -> CodeError {
     CodeError::new("Cancelled", "the run was cancelled")
 }

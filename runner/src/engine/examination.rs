@@ -19,6 +19,8 @@ pub struct Examination {
     pub log: RunLog,
     pub index: usize,
     pub call: Call,
+    /// For a call that a pause has put to a person: why it was asked about, and the answer.
+    pub answered: Option<(String, Reply)>,
     pub earlier: CallHistory,
     /// Present if a policy wants to know where arguments came from.
     pub provenance: Option<Provenance>,
@@ -70,9 +72,16 @@ impl Examination {
         if let Err(problem) = ruled.toolbox.admit(&call.name, &call.arguments) {
             return Examined::Unfit(Status::Error, problem);
         }
-        match self.judge() {
-            ruling if ruling.decision == Decision::Ask => Examined::Open(ruling),
-            ruling => self.decide(ruling, None),
+        match (self.judge(), &self.answered) {
+            (mut ruling, Some((reason, reply))) => {
+                // A no stands, even if the policies now in force would not have asked.
+                if ruling.decision == Decision::Allow {
+                    (ruling.decision, ruling.reason) = (Decision::Ask, reason.clone());
+                }
+                self.decide(ruling, Some(reply))
+            }
+            (ruling, None) if ruling.decision == Decision::Ask => Examined::Open(ruling),
+            (ruling, None) => self.decide(ruling, None),
         }
     }
 

@@ -82,6 +82,10 @@ pub async fn complete(
         let job = Job { hold: &mut *hold, history, place, ..job };
         Supervisor::new(job, worker).finish(outcome).await
     };
+    // The execution that ends the run returns its files.
+    if outcome.status == Status::Paused {
+        return false;
+    }
     let afterwards = if survives { afterwards } else { Afterwards::Exit };
     let changes = worker.settle(afterwards).await;
     if let Some(limit) = changes.exceeded.clone() {
@@ -171,6 +175,7 @@ pub async fn end_session(
             profiles,
             is_in_session: true,
             found: &Found::default(),
+            pause: None,
         },
         cancel: &CancellationToken::new(),
         timeout: Duration::from_secs_f64(limits.timeout_seconds),

@@ -23,6 +23,7 @@ mod packages;
 mod profile;
 mod record;
 
+mod pause;
 mod profiles;
 
 mod screening;
@@ -44,12 +45,14 @@ mod snapshots;
 
 mod run;
 
+mod resumption;
+
 mod runner;
 
 pub use approver::{Approver, Remit};
 pub use checker::Checker;
 pub use describe::{Description, Search};
-pub use request::{ApprovalRequest, Host, NoHost, Request, RunError, Stream};
+pub use request::{ApprovalRequest, Host, NoHost, Request, Resumption, RunError, Stream};
 pub use roster::{RunInfo, Stage};
 pub use runner::Runner;
 pub use snapshots::Saved;

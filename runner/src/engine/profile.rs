@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::rulebook::Rulebook;
 use crate::capacity::{Caps, Claimant};
 use crate::config::{Config, Limits};
-use crate::worker::{Demand, Mounts, Pool, View};
+use crate::worker::{Demand, Mounts, Pool, View, hash_seed};
 
 #[derive(Clone)]
 pub struct Profile {
@@ -22,6 +22,7 @@ pub struct Profile {
 /// A pool that is kept up for as long as a profile uses it.
 pub struct Workers {
     pub pool: Arc<Pool>,
+    pub hash_seed: u32,
     /// The keys that it depends on, with all others at their defaults.
     settings: Config,
     view: View,
@@ -36,6 +37,16 @@ impl Profile {
 
     pub fn mounts(&self) -> Arc<Mounts> {
         self.own_mounts.clone().unwrap_or_else(|| self.workers.pool.mounts())
+    }
+
+    /// The same, with workers whose sets have the order that this seed gives.
+    pub async fn with_hash_seed(self: &Arc<Self>, seed: u32) -> Result<Arc<Self>> {
+        if seed == self.workers.hash_seed {
+            return Ok(self.clone());
+        }
+        let config = Config { hash_seed: Some(seed), ..Config::clone(&self.rulebook.config) };
+        let workers = Workers::start(&config, Demand::Once).await?;
+        Ok(Arc::new(Self { workers, own_mounts: None, ..Self::clone(self) }))
     }
 
     /// A caller, as held to this profile's caps.
@@ -58,7 +69,8 @@ impl Workers {
         let pool = Pool::start(config, demand).await?;
         let kept = pool.clone();
         let _upkeep = AbortOnDropHandle::new(tokio::spawn(async move { kept.maintain().await }));
-        Ok(Arc::new(Self { pool, settings: settings(config), view: View::of(config), _upkeep }))
+        let (settings, view, hash_seed) = (settings(config), View::of(config), hash_seed(config));
+        Ok(Arc::new(Self { pool, hash_seed, settings, view, _upkeep }))
     }
 
     /// The mounts of `config`, unless they are the pool's own. Blocks.

@@ -9,10 +9,10 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::audit::record::RuleRecord;
 use crate::config::Mount;
 use crate::json::Json;
 use crate::outcome::Answer;
+pub use crate::outcome::ApprovalRequest;
 use crate::tools::ToolSpec;
 use crate::worker::GivenFile;
 
@@ -36,6 +36,8 @@ pub struct Request {
     pub session: Option<String>,
     /// The interpreter exits after this call, as it does after a script, and the session closes.
     pub end_session: bool,
+    /// A question ends the request with the status `paused`, and the [`Host`] is not asked.
+    pub pause: bool,
     /// Whether the [`Host`] gets output as it comes. The outcome holds it in any case.
     pub stream: bool,
     /// One of the configuration's profiles. A session's calls have the one that it was opened with.
@@ -75,6 +77,27 @@ impl Request {
     pub(crate) fn bytes_of(tools: &[ToolSpec]) -> usize {
         tools.iter().map(|tool| size_of::<ToolSpec>() + tool.text_bytes()).sum()
     }
+}
+
+/// Answers for a paused run. All else is as in the request with which it began.
+#[derive(Clone, Debug, Default)]
+pub struct Resumption {
+    /// From the outcome.
+    pub paused: String,
+    /// Each with its question's id. A question that gets none stays open.
+    pub answers: Vec<(String, Answer)>,
+    /// In place of the tools that the run began with.
+    pub tools: Option<Arc<[ToolSpec]>>,
+    /// Whether the [`Host`] gets output that no earlier one has had.
+    pub stream: bool,
+    /// Only the run's own caller can resume it.
+    pub caller: Option<String>,
+    /// With a caller, it must be the run's.
+    pub profile: Option<String>,
+    /// As in a [`Request`].
+    pub traceparent: Option<String>,
+    /// Ends the run, with the status `cancelled`.
+    pub cancel: CancellationToken,
 }
 
 /// The caller's side of a run. When the runner no longer needs an answer, it drops the future.
@@ -117,6 +140,12 @@ pub trait Host: Send + Sync {
         ready(()).boxed()
     }
 
+    /// Whether nobody is there any more, so that a tool's error may only mean that its answer was
+    /// lost. A run that has paused before then stays in the store, with that call in doubt.
+    fn has_gone(&self) -> bool {
+        false
+    }
+
     /// Holds a queued run back while earlier outcomes lie unread, which bounds their memory.
     fn caught_up(&self) -> BoxFuture<'_, ()> {
         ready(()).boxed()
@@ -137,26 +166,6 @@ pub struct NoHost;
 
 impl Host for NoHost {}
 
-/// A question for a person.
-#[derive(Clone, Debug, Serialize)]
-pub struct ApprovalRequest {
-    /// Why approval is needed.
-    pub reason: String,
-    /// The rules that ask. Empty if only a tool's `requires_approval` does.
-    pub rules: Vec<RuleRecord>,
-    /// The checked text. For a run in a session, after the earlier calls that a yes would cover.
-    pub code: String,
-    /// The tool, if the question is about one call.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tool: Option<String>,
-    /// That call's real arguments.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub arguments: Option<Json>,
-    /// Only a reviewer can say yes. A [`Host`] is never asked such a question.
-    #[serde(skip)]
-    pub needs_reviewer: bool,
-}
-
 /// Where output was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -176,6 +185,9 @@ pub enum RunError {
     /// The session was never opened, or is closed.
     #[error("{0}")]
     UnknownSession(String),
+    /// No paused run of this caller has that id, or another request has taken it up.
+    #[error("{0}")]
+    NotPaused(String),
     /// Too much is under way; try again.
     #[error("{0}")]
     Busy(String),
@@ -204,6 +216,7 @@ impl RunError {
         match self {
             Self::Invalid(_) => "Invalid",
             Self::UnknownSession(_) => "UnknownSession",
+            Self::NotPaused(_) => "NotPaused",
             Self::Busy(_) => "Busy",
             Self::Unavailable(_) => "Unavailable",
         }
@@ -214,6 +227,7 @@ impl RunError {
         match self {
             Self::Invalid(_) => "invalid",
             Self::UnknownSession(_) => "unknown_session",
+            Self::NotPaused(_) => "not_paused",
             Self::Busy(_) => "busy",
             Self::Unavailable(_) => "unavailable",
         }

@@ -14,13 +14,15 @@ use super::case::Ruled;
 use super::ending::{cancellation, excess};
 use super::execution;
 use super::helpers;
+use super::pause::{Halt, Pausable};
 use super::profile::Profile;
 use super::record::Record;
 use super::request::{Host, Request, RunError};
 use super::roster::Stage;
 use super::screening::Found;
 use super::server::Server;
-use super::sessions::{Session, State};
+use super::sessions::{Ran, Session, State};
+use super::snapshots::checkpoint;
 use super::supervisor::Job;
 use super::trial::{Judged, Past, Trial, Tried};
 use super::witness::Witness;
@@ -39,6 +41,7 @@ pub struct Run<'a> {
     /// As it was at admission, and then when the run got its turn.
     profile: Arc<Profile>,
     host: &'a dyn Host,
+    pause: Option<&'a Pausable>,
     /// The request's own, or the session's, which the request's also cancels.
     cancel: CancellationToken,
     place: Place,
@@ -51,11 +54,18 @@ pub struct Run<'a> {
     witness: Witness,
 }
 
+enum Approval {
+    Given,
+    /// The run has paused and been woken, so the policies now in force must judge it.
+    Resumed,
+}
+
 impl<'a> Run<'a> {
     pub fn admit(
         server: &'a Server,
         mut request: Request,
         host: &'a dyn Host,
+        pause: Option<&'a Pausable>,
     ) -> Result<Self, RunError> {
         if let Some(seconds) = request.timeout_seconds.filter(|it| it.is_nan() || *it <= 0.0) {
             let message = format!("timeout_seconds must be above 0, not {seconds}");
@@ -80,6 +90,7 @@ impl<'a> Run<'a> {
             who,
             profile,
             host,
+            pause,
             cancel,
             place,
             hold,
@@ -92,7 +103,7 @@ impl<'a> Run<'a> {
     }
 
     pub async fn check(mut self) -> Result<Verdict, RunError> {
-        self.queue().await?;
+        self.queue(false).await?;
         let profile = self.profile.clone();
         let (verdict, _) = self.judge(&profile).await?;
         self.tidy(profile, None);
@@ -101,7 +112,8 @@ impl<'a> Run<'a> {
 
     pub async fn execute(mut self) -> Result<Held<Outcome>, RunError> {
         let Self { server, ref request, .. } = self;
-        let id = crate::random::id().map_err(|error| RunError::Unavailable(error.to_string()))?;
+        let id = self.pause.map_or_else(crate::random::id, |pause| Ok(pause.claim.run.clone()));
+        let id = id.map_err(|error| RunError::Unavailable(error.to_string()))?;
         self.log = server.audit.receive(&id);
         let profile = self.profile.clone();
         self.witness = Witness::new(&id, request, profile.name(), &server.roster, &server.tracer);
@@ -127,6 +139,7 @@ impl<'a> Run<'a> {
                 return Err(refusal);
             }
         };
+        self.pause.inspect(|pause| pause.amend(&mut outcome));
         self.leave_session(&mut outcome).await;
 
         let (write, text_chars) = (record.writer(), profile.limits.text_chars);
@@ -150,42 +163,52 @@ impl<'a> Run<'a> {
         };
         // A session that is closed while this waits for it is unknown; only later does that cancel.
         let asked_to_cancel = self.request.cancel.clone();
-        if asked_to_cancel.run_until_cancelled(self.queue()).await.transpose()?.is_none() {
+        if asked_to_cancel.run_until_cancelled(self.queue(true)).await.transpose()?.is_none() {
             return Ok(cancelled(Vec::new()));
         }
-        let (profile, cancel) = (self.profile.clone(), self.cancel.clone());
-        let Some(judged) = cancel.run_until_cancelled(self.judge(&profile)).await else {
-            return Ok(cancelled(Vec::new()));
-        };
-        let (Verdict { status, findings, error }, accepted) = judged?;
-        let mut outcome = Outcome { status, findings, error, ..Outcome::default() };
-        let mut spent = None;
-        if let Some((ruled, order)) = accepted {
-            let refusal = self.get_approval(&profile, &ruled).await.err();
-            if let Some(reason) = refusal.filter(|_| !cancel.is_cancelled()) {
-                let message = format!("the run was not approved: {reason}");
-                outcome.status = Status::NotApproved;
-                outcome.error = Some(CodeError::new("NotApproved", message));
-            } else if outcome.status == Status::Ok {
-                match self.begin(&profile, &ruled, &order).await? {
-                    Some(Ok(worker)) => {
-                        spent = self.run(&profile, &ruled, worker, &mut outcome).await
-                    }
-                    Some(Err(error)) => {
-                        (outcome.status, outcome.error) = (Status::Error, Some(error))
-                    }
-                    None => outcome = cancelled(outcome.findings),
+        if let Some(pause) = self.pause
+            && let Err(error) = pause.begin(self.request.clone(), &self.profile).await
+        {
+            return Ok(Outcome { status: Status::Error, error: Some(error), ..Outcome::default() });
+        }
+        let cancel = self.cancel.clone();
+        let (profile, mut outcome, accepted) = loop {
+            let profile = self.profile.clone();
+            let Some(judged) = cancel.run_until_cancelled(self.judge(&profile)).await else {
+                return Ok(cancelled(Vec::new()));
+            };
+            let (Verdict { status, findings, error }, accepted) = judged?;
+            let mut outcome = Outcome { status, findings, error, ..Outcome::default() };
+            let Some((ruled, _)) = &accepted else { break (profile, outcome, None) };
+            self.checkpoint(ruled).await;
+            match self.get_approval(&profile, ruled).await {
+                Ok(Approval::Given) => break (profile, outcome, accepted),
+                Ok(Approval::Resumed) => self.profile = self.server.profiles.get(profile.name())?,
+                Err(_) if cancel.is_cancelled() => return Ok(cancelled(outcome.findings)),
+                Err((status, error)) => {
+                    (outcome.status, outcome.error) = (status, Some(error));
+                    break (profile, outcome, None);
                 }
+            }
+        };
+        let mut spent = None;
+        if let Some((ruled, order)) = accepted.filter(|_| outcome.status == Status::Ok) {
+            match self.begin(&profile, &ruled, &order).await? {
+                Some(Ok(worker)) => spent = self.run(&profile, &ruled, worker, &mut outcome).await,
+                Some(Err(error)) => (outcome.status, outcome.error) = (Status::Error, Some(error)),
+                None => outcome = cancelled(outcome.findings),
             }
         }
         self.tidy(profile, spent);
         Ok(outcome)
     }
 
-    /// Waits for the session's earlier calls, and then for a turn.
-    async fn queue(&mut self) -> Result<(), RunError> {
+    /// Waits for the session's earlier calls, and then for a turn. Code that is to run takes the
+    /// place of a call that has paused.
+    async fn queue(&mut self, will_run: bool) -> Result<(), RunError> {
         if let Some(session) = &self.session {
-            self.state = Some(self.server.sessions.turn(session).await?);
+            let turn = self.server.sessions.turn(session);
+            self.state = Some(self.server.pauses.past(&session.id, will_run, turn).await?);
         }
         self.host.caught_up().await;
         self.place.take_turn().await;
@@ -206,6 +229,7 @@ impl<'a> Run<'a> {
                 log: self.log.clone(),
                 afterwards: self.afterwards(),
                 may_link: depth < helpers::MAX_DEPTH,
+                repeat: self.pause.map(|pause| (pause.repeat(), pause.is_stored())),
             };
             // A hold of its own, since the work goes on if the run is cancelled.
             let working = self.server.budget.for_work(&self.who, trial.working_bytes()).await;
@@ -220,40 +244,101 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Asks a person if the ruling calls for that. The error is the reason for a no.
-    async fn get_approval(&mut self, profile: &Profile, ruled: &Ruled) -> Result<(), String> {
+    /// Captures the session if this call might pause, so that another runner could run it again.
+    async fn checkpoint(&mut self, ruled: &Ruled) {
+        let (Some(pause), Some(session), Some(state)) =
+            (self.pause, &self.session, &mut self.state)
+        else {
+            return;
+        };
+        if pause.is_stored() {
+            return;
+        }
+        let has_tools = |code: &[Ran]| code.iter().any(|ran| !ran.tools.is_empty());
+        let may_call = ruled.judge.program.calls_tools() || state.code().is_none_or(has_tools);
+        if ruled.ruling.decision != Decision::Ask && !(may_call && ruled.may_ask_about_calls()) {
+            return pause.cannot_be_repeated("its question could not be foreseen");
+        }
+        let taken = checkpoint(self.server, session, state, self.profile.limits.paused_bytes).await;
+        pause.set_checkpoint(taken.map_err(|refusal| refusal.to_string()));
+    }
+
+    /// Asks a person if the ruling calls for that. The error ends the run.
+    async fn get_approval(
+        &mut self,
+        profile: &Profile,
+        ruled: &Ruled,
+    ) -> Result<Approval, (Status, CodeError)> {
         let (ruling, source) = (&ruled.ruling, &ruled.judge.program.source);
         self.log.ruled(ruling, None);
+        let refused = |reason: String| {
+            let message = format!("the run was not approved: {reason}");
+            (Status::NotApproved, CodeError::new("NotApproved", message))
+        };
+        if let Some((reason, no)) = self.pause.and_then(Pausable::refusal_of_run) {
+            self.log.ruled(ruling, Some(&no));
+            return Err(refused(no.explain(&reason)));
+        }
         if ruling.decision != Decision::Ask {
-            return Ok(());
+            return Ok(Approval::Given);
         }
         let shown = match &self.state {
-            Some(state) => state.transcript.to_show(source, ruling)?,
+            Some(state) => state.transcript.to_show(source, ruling).map_err(refused)?,
             None => source.clone(),
         };
         // A person may take minutes, in which other runs can go ahead.
         self.place.give_turn_back();
-        let patience = profile.limits.approval_timeout_seconds;
-        let mut reviewer = Reviewer::new(self.host, &self.witness, &self.cancel, patience);
-        let reply = reviewer.ask(question(ruling, shown)).await;
+        let (question, cancel) = (question(ruling, shown), &self.cancel);
+        let reply = match self.pause.map(|pause| (pause, pause.ask_of_run(&question, ruled))) {
+            Some((_, Ok(reply))) => reply,
+            Some((pause, Err(id))) => {
+                self.witness.enter(Stage::AwaitingApproval);
+                let (worker, has_changed_the_host, seconds) = (None, false, 0.0);
+                let open = vec![id];
+                pause
+                    .pause(Halt { open, profile, cancel, worker, has_changed_the_host, seconds })
+                    .await?;
+                cancel.run_until_cancelled(self.place.take_turn()).await;
+                return Ok(Approval::Resumed);
+            }
+            None => {
+                let patience = profile.limits.approval_timeout_seconds;
+                Reviewer::new(self.host, &self.witness, cancel, patience).ask(question).await
+            }
+        };
         self.log.ruled(ruling, Some(&reply));
         if !reply.is_yes() {
-            return Err(reply.explain(&ruling.reason));
+            return Err(refused(reply.explain(&ruling.reason)));
         }
-        self.cancel.run_until_cancelled(self.place.take_turn()).await;
-        Ok(())
+        cancel.run_until_cancelled(self.place.take_turn()).await;
+        Ok(Approval::Given)
     }
 
     /// The worker, once it has the code, or why the session's cannot take it. `None` if the run
     /// was cancelled first.
     async fn begin(
         &mut self,
-        profile: &Profile,
+        profile: &Arc<Profile>,
         ruled: &Ruled,
         order: &Order,
     ) -> Result<Option<Result<Lease, CodeError>>, RunError> {
         if self.cancel.is_cancelled() {
             return Ok(None);
+        }
+        let mut profile = profile.clone();
+        if let Some(pause) = self.pause {
+            if !pause.is_stored() && !ruled.may_ask_about_calls() {
+                pause.cannot_be_repeated("its question could not be foreseen");
+            }
+            // A session that came back from a checkpoint may have another runner's hash seed.
+            let own = self.session.as_ref().map(|it| &it.profile);
+            let own = own.filter(|it| it.workers.hash_seed != profile.workers.hash_seed);
+            let own = own.unwrap_or(&profile);
+            let seeded = own.with_hash_seed(pause.hash_seed(own.workers.hash_seed)).await;
+            profile = seeded.map_err(RunError::unavailable)?;
+            if let Err((_, error)) = pause.go_on(&profile).await {
+                return Ok(Some(Err(error)));
+            }
         }
         if let Some(state) = &mut self.state
             && let Some(mut worker) = state.worker.take()
@@ -274,11 +359,11 @@ impl<'a> Run<'a> {
         }
         let first = FirstCode { program: &ruled.judge.program, is_alone: self.session.is_none() };
         let fresh = execution::begin_fresh(
-            profile,
+            &profile,
             &self.request,
             Some(first),
             Some(order),
-            self.time_limit(profile),
+            self.time_limit(&profile),
         );
         Ok(self.cancel.run_until_cancelled(fresh).await.transpose()?.map(Ok))
     }
@@ -292,6 +377,7 @@ impl<'a> Run<'a> {
         outcome: &mut Outcome,
     ) -> Option<Lease> {
         self.log.started();
+        self.pause.inspect(|pause| pause.started());
         if self.place.is_crowding() {
             worker.give_way();
         }
@@ -329,6 +415,7 @@ impl<'a> Run<'a> {
                 profiles,
                 is_in_session: self.session.is_some(),
                 found: &Found::default(),
+                pause: self.pause,
             },
             cancel: &self.cancel,
             timeout,
@@ -356,7 +443,8 @@ impl<'a> Run<'a> {
     /// Closes the session if the call has lost its worker, or was to be its last.
     async fn leave_session(&mut self, outcome: &mut Outcome) {
         let Some(session) = &self.session else { return };
-        let is_last = self.request.end_session || self.is_outdated;
+        let is_paused = outcome.status == Status::Paused;
+        let is_last = (self.request.end_session && !is_paused) || self.is_outdated;
         if is_last {
             self.server.sessions.close(session);
         }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
@@ -14,7 +15,8 @@ use super::describe::{Description, Scene, describe, describe_within, find_tools}
 use super::execution::{end_session, open_session};
 use super::profile::Workers;
 use super::profiles::Generation;
-use super::request::{Host, NoHost, Request, RunError};
+use super::request::{Host, NoHost, Request, Resumption, RunError};
+use super::resumption;
 use super::roster::RunInfo;
 use super::run::Run;
 use super::server::Server;
@@ -41,13 +43,14 @@ const SNAPSHOT_SWEEP: Duration = Duration::from_secs(60);
 pub struct Runner(Arc<Inner>);
 
 struct Inner {
-    server: Server,
+    server: Arc<Server>,
     /// The top level's, which no swap changes.
     workers: Arc<Workers>,
     configuration: watch::Sender<Arc<Config>>,
     gates: Gates,
     hangup: Arc<Notify>,
     background: DropGuard,
+    _pauses: DropGuard,
     runtime: Handle,
 }
 
@@ -79,22 +82,42 @@ impl Runner {
         request: Request,
         host: Arc<dyn Host>,
     ) -> Result<Outcome, RunError> {
-        Ok(self.execute_held(request, &*host).await?.value)
+        Ok(self.execute_held(request, host).await?.value)
     }
 
     /// For a door, which keeps the hold until the outcome has been read.
     pub(crate) async fn execute_held(
         &self,
         request: Request,
-        host: &dyn Host,
+        host: Arc<dyn Host>,
     ) -> Result<Held<Outcome>, RunError> {
         let server = &self.0.server;
         let _working = server.work.token();
         let ended = async {
             self.wake_session(&request).await?;
-            Run::admit(server, request, host)?.execute().await
+            match request.pause {
+                true => resumption::execute(server, request, host).await,
+                false => Run::admit(server, request, &*host, None)?.execute().await,
+            }
         }
         .await;
+        ended.inspect_err(|refusal| metrics().run_refused(refusal.reason()))
+    }
+
+    /// Answers a paused run's questions, and goes on with it until it ends or pauses again. After
+    /// an error, it stays as it was but for the answers.
+    pub async fn resume(&self, wish: Resumption, host: Arc<dyn Host>) -> Result<Outcome, RunError> {
+        Ok(self.resume_held(wish, host).await?.value)
+    }
+
+    pub(crate) async fn resume_held(
+        &self,
+        wish: Resumption,
+        host: Arc<dyn Host>,
+    ) -> Result<Held<Outcome>, RunError> {
+        let runner = self.clone();
+        let wake = move |request| async move { runner.wake_session(&request).await }.boxed();
+        let ended = resumption::resume(&self.0.server, wish, host, Box::new(wake)).await;
         ended.inspect_err(|refusal| metrics().run_refused(refusal.reason()))
     }
 
@@ -102,7 +125,7 @@ impl Runner {
     pub async fn check(&self, request: Request) -> Result<Verdict, RunError> {
         let _working = self.0.server.work.token();
         self.wake_session(&request).await?;
-        Run::admit(&self.0.server, request, &NoHost)?.check().await
+        Run::admit(&self.0.server, request, &NoHost, None)?.check().await
     }
 
     /// What to tell a model about the `execute_code` tool. Blocks while it compiles new schemas.
@@ -300,6 +323,7 @@ impl Runner {
     pub async fn drain(&self) {
         let server = &self.0.server;
         server.scheduler.close();
+        server.pauses.closing.cancel();
         server.work.close();
         self.save_all_sessions().await;
         server.work.wait().await;
@@ -333,10 +357,13 @@ impl Runner {
         let loading = tokio::task::spawn_blocking(move || PolicySets::load(&named));
         let policies = async { offload::joined(loading.await).await };
         let profiles = Generation::start(&config, policies, demand, None).await?;
+        let workers = profiles.default.workers.clone();
+        let server = Arc::new(Server::new(config.clone(), profiles, demand == Demand::Steady)?);
         Ok(Self(Arc::new(Inner {
-            workers: profiles.default.workers.clone(),
-            configuration: watch::Sender::new(config.clone()),
-            server: Server::new(config, profiles, demand == Demand::Steady)?,
+            workers,
+            configuration: watch::Sender::new(config),
+            _pauses: server.pauses.closing.clone().drop_guard(),
+            server,
             gates: Gates::default(),
             hangup: Arc::default(),
             background: CancellationToken::new().drop_guard(),
@@ -388,7 +415,7 @@ impl Runner {
 
     fn make_room_for_a_session(&self) -> Result<&Server, RunError> {
         self.expire_sessions();
-        Some(&self.0.server).filter(|it| it.scheduler.is_open()).ok_or_else(RunError::draining)
+        Some(&*self.0.server).filter(|it| it.scheduler.is_open()).ok_or_else(RunError::draining)
     }
 
     fn expire_sessions(&self) {
@@ -453,8 +480,9 @@ impl Runner {
                 in_use.inspect(|it| snapshots::sweep(&it.server));
             }
         };
+        let sweep = self.0.server.pauses.clone().sweep();
         async move {
-            tokio::join!(reloads, expiry, lapsing, release);
+            tokio::join!(reloads, expiry, lapsing, release, sweep);
         }
     }
 }

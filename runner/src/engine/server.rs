@@ -6,6 +6,7 @@ use anyhow::Result;
 use tokio_util::task::TaskTracker;
 
 use super::charges::Budgets;
+use super::pause::Pauses;
 use super::profile::Profile;
 use super::profiles::{Generation, Profiles};
 use super::request::{Request, RunError};
@@ -23,8 +24,8 @@ pub struct Server {
     pub scheduler: Scheduler,
     pub budget: Budget,
     pub sessions: Sessions,
+    pub pauses: Arc<Pauses>,
     pub audit: AuditLog,
-    pub store: Arc<Store>,
     pub snapshots: Snapshots,
     /// The totals that policies keep across runs.
     pub budgets: Budgets,
@@ -40,15 +41,16 @@ pub struct Server {
 impl Server {
     pub fn new(config: Arc<Config>, profiles: Generation, expects_more: bool) -> Result<Self> {
         let (limits, work) = (&config.limits, TaskTracker::new());
+        let budget = Budget::new(limits.runner_memory_bytes);
         let store = Arc::new(Store::new(&config)?);
         Ok(Self {
             scheduler: Scheduler::new(limits.concurrent_runs, limits.queued_runs),
-            budget: Budget::new(limits.runner_memory_bytes),
+            pauses: Pauses::new(store.clone(), budget.clone(), limits.sessions).into(),
+            budget,
             sessions: Sessions::new(limits, config.store.save_sessions),
             audit: AuditLog::open(&config)?,
             budgets: Budgets::new(store.clone(), work.clone()),
             snapshots: Snapshots::new(store.clone(), &config),
-            store,
             roster: Roster::default(),
             tracer: Tracer::start(&config)?,
             work,

@@ -14,7 +14,9 @@ use super::calls::{Authority, Calls};
 use super::ending::{self, End};
 use super::examination::Examined;
 use super::output::Printed;
+use super::pause::{Halt, Pausable};
 use super::request::Stream;
+use super::roster::Stage;
 use super::screening::Screening;
 use crate::capacity::{Hold, Place};
 use crate::json::Json;
@@ -34,6 +36,8 @@ const LOOK_PERIOD: Duration = Duration::from_millis(50);
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 /// For code that was interrupted to stop. It is interrupted again halfway.
 const GRACE: Duration = Duration::from_secs(1);
+/// For code that is busy beside its questions to make any further calls, before the run pauses.
+const PROBE_PATIENCE: Duration = Duration::from_secs(1);
 /// The shim has one request open for each thread.
 const MAX_SERVICES: usize = 1024;
 
@@ -70,6 +74,18 @@ pub struct Supervisor<'a> {
     report: Option<End>,
     /// The code has been interrupted, and may call no more tools.
     is_stopping: bool,
+    /// Present while the worker has been asked whether it is idle.
+    probe: Option<Probe>,
+    /// The time that its code has had, as of an instant since which it has been running.
+    used: (Duration, Instant),
+}
+
+struct Probe {
+    until: Instant,
+    /// The answers that the code had been given by then.
+    answers: usize,
+    /// The number of the worker's report, once that has come.
+    idle: Option<u32>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -78,8 +94,13 @@ impl<'a> Supervisor<'a> {
         let guards = job.authority.outcome_screening().filter(|it| it.screen.guards_outcome());
         let held_back = guards.map(|screening| (screening, std::mem::take(&mut job.streaming)));
         let room = |limit| if held_back.is_some() { Screening::room_for(limit) } else { limit };
+        // Code that is run again has as long as it took to come back to where it was.
+        let earlier = job.authority.pause.map_or(0.0, |pause| pause.journal().standing.seconds);
+        let earlier = Duration::try_from_secs_f64(earlier).unwrap_or_default().min(job.timeout);
         Self {
             worker,
+            probe: None,
+            used: (Duration::ZERO, Instant::now()),
             calls: Calls::new(job.authority, job.history.take()),
             reviewer: Reviewer::new(
                 host,
@@ -92,7 +113,7 @@ impl<'a> Supervisor<'a> {
             held_back,
             passing_on: None,
             services: FuturesOrdered::new(),
-            deadline: Instant::now() + job.timeout,
+            deadline: Instant::now() + job.timeout + earlier,
             is_exiting: false,
             report: None,
             is_stopping: false,
@@ -171,7 +192,8 @@ impl<'a> Supervisor<'a> {
     }
 
     async fn watch(&mut self) -> End {
-        let Job { cancel, streaming, authority: Authority { host, ruled, .. }, .. } = self.job;
+        let Job { cancel, streaming, authority: Authority { host, ruled, pause, .. }, .. } =
+            self.job;
         let mut cancelled = pin!(cancel.cancelled());
         let mut look = pin!(sleep_until(self.deadline.min(Instant::now() + FIRST_LOOK)));
         let mut measuring: Option<BoxFuture<Option<String>>> = None;
@@ -179,6 +201,11 @@ impl<'a> Supervisor<'a> {
         let uses_tools = ruled.judge.program.calls_tools();
         let mut alert_until = None;
         loop {
+            if let Some(pause) = pause.filter(|_| !self.is_stopping)
+                && let Err(end) = self.follow_pause(pause).await
+            {
+                return end;
+            }
             let is_alone = || self.job.place.as_ref().is_some_and(|place| place.is_alone());
             let alert = (uses_tools || self.calls.any()) && is_alone() && {
                 let now = Instant::now();
@@ -253,8 +280,20 @@ impl<'a> Supervisor<'a> {
     fn take(&mut self, frame: Result<FromWorker, Violation>) -> Option<End> {
         let report = match frame {
             Ok(FromWorker::Call { number, name, arguments }) => {
-                let received = self.calls.receive(number, Call { name, arguments });
-                return received.err().map(End::exceeded);
+                return self.calls.receive(number, Call { name, arguments }).err();
+            }
+            Ok(FromWorker::Readings(readings)) => {
+                self.job.authority.pause.map(|pause| pause.journal().read_clocks(readings));
+                return None;
+            }
+            Ok(FromWorker::Idle { number }) => {
+                match &mut self.probe {
+                    Some(Probe { idle: idle @ None, .. }) if !self.is_stopping => {
+                        *idle = Some(number)
+                    }
+                    _ => self.worker.channel.send(ToWorker::Answer, number, "null"),
+                }
+                return None;
             }
             Ok(FromWorker::Abandon { number }) => {
                 self.calls.abandon(number);
@@ -294,6 +333,12 @@ impl<'a> Supervisor<'a> {
 
     /// The error ends the run.
     async fn start_call(&mut self) -> Result<(), End> {
+        let pause = self.job.authority.pause;
+        if let Some(pause) = pause
+            && self.calls.recall(pause).await.map_err(End::exceeded)?
+        {
+            return Ok(());
+        }
         let needed = self.bytes() + self.calls.working_bytes();
         let examining = async {
             self.job.hold.resize(needed).await;
@@ -307,10 +352,12 @@ impl<'a> Supervisor<'a> {
                 return Err(End::late(self.job.timeout, true));
             }
         };
-        if let Examined::Open(ruling) | Examined::Decided(ruling, _) = &examined {
-            self.calls.remember(ruling);
-        }
+        self.calls.remember(&examined);
         if let Examined::Open(ruling) = examined {
+            if let Some(pause) = pause {
+                self.calls.hold(pause, &ruling).await;
+                return Ok(());
+            }
             let reply = match self.reviewer.can_be_asked() {
                 true => Some(self.ask(&ruling).await),
                 false => None,
@@ -318,6 +365,11 @@ impl<'a> Supervisor<'a> {
             let is_wanted = !self.job.cancel.is_cancelled();
             let reply = reply.map(|reply| if is_wanted { reply } else { Reply::Cancelled });
             examined = self.calls.answered(ruling, reply).await;
+            self.calls.remember(&examined);
+        }
+        if let Some(pause) = pause.filter(|_| !self.job.cancel.is_cancelled()) {
+            self.calls.note(pause, &examined);
+            pause.write().await.map_err(End::from)?;
         }
         let known = match examined {
             _ if self.job.cancel.is_cancelled() => return Err(End::cancelled()),
@@ -332,15 +384,74 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    /// While a person decides, the worker and the clock stand still, and another run has the turn.
-    async fn ask(&mut self, ruling: &Ruling) -> Reply {
-        let (since, question) = (Instant::now(), self.calls.question(ruling));
+    /// Keeps the journal and the code in step, and pauses once the code needs an answer.
+    async fn follow_pause(&mut self, pause: &Pausable) -> Result<(), End> {
+        self.calls.catch_up(pause, &mut self.worker.channel);
+        if pause.journal().has_unwritten_answer() {
+            pause.write().await?;
+        }
+        let (now, answers) = (Instant::now(), self.calls.answers);
+        if let Some(probe) = self.probe.take_if(|probe| probe.idle.is_some() || now >= probe.until)
+        {
+            let has_settled = probe.answers == answers || now >= probe.until;
+            let paused = match has_settled && self.calls.is_stuck() {
+                true => self.pause(pause).await,
+                false => Ok(()),
+            };
+            probe.idle.inspect(|idle| self.worker.channel.send(ToWorker::Answer, *idle, "null"));
+            paused?;
+        }
+        if self.probe.is_none() && self.calls.is_stuck() {
+            self.worker.channel.send(ToWorker::Probe, 0, "null");
+            let until = (Instant::now() + PROBE_PATIENCE).min(self.deadline - LOOK_PERIOD * 2);
+            self.probe = Some(Probe { until, answers: self.calls.answers, idle: None });
+        }
+        Ok(())
+    }
+
+    /// As [`Self::ask`], but the request ends, and another brings the answers.
+    async fn pause(&mut self, pause: &Pausable) -> Result<(), End> {
+        let Job { cancel, authority: Authority { profile, witness, .. }, .. } = self.job;
+        let since = self.stand_still().await;
+        self.used.0 += since - self.used.1;
+        let process = self.worker.process.clone();
+        witness.enter(Stage::AwaitingApproval);
+        let halt = Halt {
+            open: self.calls.open_questions(),
+            has_changed_the_host: self.worker.has_changed_the_host().await,
+            worker: Some(process.ended()),
+            seconds: self.used.0.as_secs_f64(),
+            profile,
+            cancel,
+        };
+        pause.pause(halt).await?;
+        witness.enter(Stage::Running);
+        pause.go_on(profile).await?;
+        if let Some(place) = &mut self.job.place {
+            cancel.run_until_cancelled(place.take_turn()).await;
+        }
+        self.calls.release(pause);
+        self.used.1 = Instant::now();
+        self.deadline += since.elapsed();
+        self.worker.process.pause(false);
+        Ok(())
+    }
+
+    /// Stops the worker, gives the turn to another run, and passes on what was printed.
+    async fn stand_still(&mut self) -> Instant {
+        let since = Instant::now();
         self.worker.process.pause(true);
         if let Some(place) = &mut self.job.place {
             place.give_turn_back();
         }
         self.read_left().await;
         self.pass_on_left().await;
+        since
+    }
+
+    /// While a person decides, the worker and the clock stand still, and another run has the turn.
+    async fn ask(&mut self, ruling: &Ruling) -> Reply {
+        let (question, since) = (self.calls.question(ruling), self.stand_still().await);
         let answer = async {
             let reply = self.reviewer.ask(question).await;
             if let Some(place) = &mut self.job.place {

@@ -13,7 +13,7 @@ use super::sessions::State;
 use crate::analysis::{History, working_bytes};
 use crate::audit::RunLog;
 use crate::outcome::Verdict;
-use crate::worker::{Afterwards, Mounts, Order, Sources};
+use crate::worker::{Afterwards, Mounts, Order, Repeat, Sources};
 
 /// The policies' word on a request, with the code made ready for a worker if it may need one.
 pub type Judged = (Verdict, Option<(Arc<Ruled>, Order)>);
@@ -26,6 +26,8 @@ pub struct Trial {
     pub past: Past,
     /// Whether helper modules are still looked for.
     pub may_link: bool,
+    /// For a run that may pause, with whether it has done so before.
+    pub repeat: Option<(Repeat, bool)>,
 }
 
 /// What a session has from before this call.
@@ -88,7 +90,9 @@ impl Trial {
             let program = &ruled.judge.program;
             let tools = ruled.toolbox.offer.for_code(&program.source, past.history.is_none());
             let inputs = past.inputs.iter().chain(&request.inputs).collect();
-            let order = Order::new(program, &tools, inputs, self.afterwards);
+            let repeat = self.repeat.as_ref().filter(|it| it.1 || ruled.may_ask_about_calls());
+            let order =
+                Order::new(program, &tools, inputs, self.afterwards, repeat.map(|it| &it.0));
             (Arc::new(ruled), order)
         };
         Ok(Tried::Judged((verdict, ruled.map(with_order))))

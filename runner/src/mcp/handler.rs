@@ -188,7 +188,7 @@ fn refuse(error: RunError, exchange: Option<&Exchange>) -> Result<CallToolRespon
         RunError::UnknownSession(message) => {
             result::refusal(format!("{message}. Pass session=\"{NEW_SESSION}\" to open another."))
         }
-        RunError::Invalid(message) => result::refusal(message),
+        RunError::Invalid(message) | RunError::NotPaused(message) => result::refusal(message),
     };
     Ok(result.into())
 }

@@ -111,7 +111,7 @@ async fn execute(
     let ended = tokio::select! {
         biased;
         never = cancel_if_revoked => never,
-        ended = runner.execute_held(request, &host) => ended,
+        ended = runner.execute_held(request, std::sync::Arc::new(host)) => ended,
     };
     let close = match &ended {
         // The caller will never learn the id of a session that such a call opened.

@@ -61,6 +61,8 @@ impl Cutter {
             (self.text("stdout", &outcome.stdout), self.text("stderr", &outcome.stderr));
         let mut summary = json!(Outcome {
             id: outcome.id.clone(),
+            paused: None,
+            pending: Vec::new(),
             text: self.text("text", &outcome.text),
             stdout_truncated: outcome.stdout_truncated || stdout != outcome.stdout,
             stderr_truncated: outcome.stderr_truncated || stderr != outcome.stderr,

@@ -4,6 +4,7 @@ use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::question::{Question, RuleRecord};
 use crate::json::Json;
 
 /// How a run ended.
@@ -25,6 +26,8 @@ pub enum Status {
     LimitExceeded,
     /// The caller gave up.
     Cancelled,
+    /// It waits for answers. Only a request with `pause` ends so.
+    Paused,
 }
 
 /// Everything that one run did.
@@ -62,6 +65,12 @@ pub struct Outcome {
     /// For the first call since its session was restored, what the snapshot did not keep.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<String>,
+    /// For a paused run, the id with which to resume it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused: Option<String>,
+    /// Its open questions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pending: Vec<Question>,
 }
 
 impl Outcome {
@@ -72,7 +81,16 @@ impl Outcome {
         let listed = self.files.len() + self.findings.len() + self.tool_calls.len();
         let result = self.result.as_ref().map_or(0, |result| result.as_str().len());
         let error = self.error.as_ref().map_or(0, |it| it.message.len() + it.traceback.len());
-        self.stdout.len() + self.stderr.len() + result + error + files.sum::<usize>() + 100 * listed
+        let shown = self.pending.iter().map(|it| &it.request);
+        let shown =
+            shown.map(|it| it.code.len() + it.arguments.as_ref().map_or(0, |it| it.as_str().len()));
+        self.stdout.len()
+            + self.stderr.len()
+            + shown.sum::<usize>()
+            + result
+            + error
+            + files.sum::<usize>()
+            + 100 * listed
     }
 }
 
@@ -133,6 +151,12 @@ pub struct Finding {
     pub span: std::ops::Range<usize>,
 }
 
+impl From<&Finding> for RuleRecord {
+    fn from(finding: &Finding) -> Self {
+        Self { policy: finding.policy.clone(), rule: finding.rule.clone() }
+    }
+}
+
 /// A file that the code made or changed.
 #[derive(Clone, Debug, Serialize)]
 pub struct ReturnedFile {
@@ -177,6 +201,7 @@ impl Status {
             Self::Timeout => "timeout",
             Self::LimitExceeded => "limit_exceeded",
             Self::Cancelled => "cancelled",
+            Self::Paused => "paused",
         }
     }
 }

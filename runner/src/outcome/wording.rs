@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use super::question::Question;
 use super::report::{Finding, Outcome, ReturnedFile, Status};
 
 const ADVICE: &str = "Some of this was cut to fit. Print or return less, such as a summary or a \
@@ -43,6 +44,7 @@ impl Outcome {
             ("stderr", self.stderr.trim_end_matches('\n').into()),
             ("result", self.result.as_ref().map_or("", |result| result.as_str()).into()),
             ("error", self.error.as_ref().map_or("", |error| error.traceback.trim_end()).into()),
+            ("waiting for a person to approve", lines(self.pending.iter().map(question).collect())),
             ("findings", lines(enforced.map(finding).collect())),
             ("tool calls before the run stopped", lines(self.calls_before_failure())),
             ("files", lines(self.files.iter().map(file).collect())),
@@ -65,6 +67,10 @@ impl Outcome {
         }
         counts.iter().map(|((name, ending), count)| format!("{name}: {count} {ending}")).collect()
     }
+}
+
+fn question(Question { request, .. }: &Question) -> String {
+    format!("{}: {}", request.tool.as_deref().unwrap_or("the code"), request.reason)
 }
 
 fn finding(Finding { line, message, help, policy, rule, .. }: &Finding) -> String {

@@ -232,6 +232,10 @@ impl Host for RunHost {
         async move { outbox.not_behind().await }.boxed()
     }
 
+    fn has_gone(&self) -> bool {
+        self.client.lock().gone
+    }
+
     fn caught_up(&self) -> BoxFuture<'_, ()> {
         self.client.outbox.not_flooded().boxed()
     }

@@ -62,10 +62,18 @@ impl Methods {
                 }
             },
             (_, None) => return tracing::warn!("a request without an id was ignored"),
-            (Ok(Method::Execute(request)), Some(id)) => match self.execute(id, request) {
-                Ok(()) => return,
-                Err(failure) => Err(failure),
-            },
+            (Ok(Method::Execute(request)), Some(id)) => {
+                let (cancel, host) = (request.cancel.clone(), self.host(id));
+                return self.run(
+                    id,
+                    cancel,
+                    async move { runner.execute_held(request, host).await },
+                );
+            }
+            (Ok(Method::Resume(wish)), Some(id)) => {
+                let (cancel, host) = (wish.cancel.clone(), self.host(id));
+                return self.run(id, cancel, async move { runner.resume_held(wish, host).await });
+            }
             (Ok(Method::Check(request)), _) => {
                 return self.spawn(id, async move {
                     let verdict = runner.check(request).await?;
@@ -120,24 +128,33 @@ impl Methods {
         self.runs().values().for_each(CancellationToken::cancel);
     }
 
-    fn execute(&self, id: &Json, request: Request) -> Result<(), Failure> {
+    fn host(&self, id: &Json) -> Arc<RunHost> {
+        Arc::new(RunHost { client: self.client.clone(), run: id.clone() })
+    }
+
+    /// Sees a run through, under an id by which the client can cancel it.
+    fn run(
+        &self,
+        id: &Json,
+        cancel: CancellationToken,
+        run: impl Future<Output = Result<Held<Outcome>, RunError>> + Send + 'static,
+    ) {
         let key = key(id);
         match self.runs().entry(key.clone()) {
-            Entry::Vacant(free) => free.insert(request.cancel.clone()),
+            Entry::Vacant(free) => free.insert(cancel),
             Entry::Occupied(_) => {
-                return Err(Failure(INVALID_REQUEST, format!("the id {key} is in use by a run")));
+                let message = format!("the id {key} is in use by a run");
+                return self.client.fail(Some(id), INVALID_REQUEST, &message);
             }
         };
-        let host = RunHost { client: self.client.clone(), run: id.clone() };
-        let methods = self.clone();
+        let (methods, run) = (self.clone(), Box::pin(run));
         self.spawn(Some(id.clone()), async move {
-            let ended = methods.runner.execute_held(request, &host).await;
+            let ended = run.await;
             methods.runs().remove(&key);
             let Held { value: outcome, hold } = ended?;
             let bytes = outcome.bytes();
             Ok((outcome, bytes, Some(hold)))
         });
-        Ok(())
     }
 
     /// Answers with what `work` says about a run such as `request`.

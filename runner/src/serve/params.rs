@@ -10,7 +10,7 @@ use super::toolsets::Toolsets;
 use crate::config::Mount;
 use crate::json::Json;
 use crate::tools::ToolSpec;
-use crate::{GivenFile, Request, RunError};
+use crate::{Answer, GivenFile, Request, Resumption, RunError};
 
 const METHOD_NOT_FOUND: i32 = -32601;
 const INVALID_PARAMS: i32 = -32602;
@@ -18,9 +18,11 @@ const UNKNOWN_SESSION: i32 = -32001;
 const BUSY: i32 = -32002;
 const UNAVAILABLE: i32 = -32003;
 const UNKNOWN_TOOLSET: i32 = -32004;
+const NOT_PAUSED: i32 = -32005;
 
 pub enum Method {
     Execute(Request),
+    Resume(Resumption),
     Check(Request),
     Describe(Request),
     FindTools(Request, String),
@@ -47,6 +49,7 @@ struct Code {
     mounts: Option<Vec<Mount>>,
     session: Option<String>,
     end_session: Option<bool>,
+    pause: Option<bool>,
     stream: Option<bool>,
     labels: Option<BTreeMap<String, String>>,
     timeout_seconds: Option<f64>,
@@ -56,9 +59,32 @@ struct Code {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+struct Resume {
+    paused: String,
+    answers: Option<Vec<Said>>,
+    tools: Option<Vec<ToolSpec>>,
+    toolset: Option<String>,
+    stream: Option<bool>,
+    traceparent: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Said {
+    id: String,
+    approved: bool,
+    approver: Option<String>,
+    reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Describe {
     /// Only for `find_tools`.
     query: Option<String>,
+    /// It makes no difference to what a model is told.
+    #[serde(rename = "pause")]
+    _pause: Option<bool>,
     tools: Option<Vec<ToolSpec>>,
     toolset: Option<String>,
     profile: Option<String>,
@@ -103,10 +129,12 @@ impl Method {
             params.as_ref().map(Json::as_str).filter(|text| *text != "null").unwrap_or("{}");
         match name {
             "execute" => Ok(Self::Execute(read::<Code>(params)?.request(toolsets)?)),
+            "resume" => Ok(Self::Resume(read::<Resume>(params)?.wish(toolsets)?)),
             "check" => Ok(Self::Check(read::<Code>(params)?.request(toolsets)?)),
             "describe" | "find_tools" => {
-                let Describe { query, tools, toolset, profile, files, inputs, mounts, session } =
-                    read(params)?;
+                let Describe {
+                    query, tools, toolset, profile, files, inputs, mounts, session, ..
+                } = read(params)?;
                 let with_tools = Request { session, ..with_tools(tools, toolset, toolsets)? };
                 let request =
                     Open { snapshot: None, profile, files, inputs, mounts }.add_to(with_tools);
@@ -130,7 +158,7 @@ impl Method {
             }
             "cancel" => read(params).map(|Cancel { run }| Self::Cancel(run)),
             _ => {
-                let known = "execute, check, describe, find_tools, session.open, session.save, \
+                let known = "execute, resume, check, describe, find_tools, session.open, session.save, \
                      session.close, snapshot.delete and cancel";
                 Err(Failure(METHOD_NOT_FOUND, format!("no method {name:.100?}; there are {known}")))
             }
@@ -180,6 +208,7 @@ impl Code {
             code: self.code,
             session: self.session,
             end_session: self.end_session.unwrap_or_default(),
+            pause: self.pause.unwrap_or_default(),
             stream: self.stream.unwrap_or_default(),
             labels: self.labels.unwrap_or_default(),
             timeout_seconds: self.timeout_seconds,
@@ -190,11 +219,30 @@ impl Code {
     }
 }
 
+impl Resume {
+    fn wish(self, toolsets: &Toolsets) -> Result<Resumption, Failure> {
+        let answer = |Said { id, approved, approver, reason }| {
+            (id, Answer { approved, approver, reason, verified: false })
+        };
+        let has_tools = self.tools.is_some() || self.toolset.is_some();
+        let Request { tools, toolset, .. } = with_tools(self.tools, self.toolset, toolsets)?;
+        Ok(Resumption {
+            paused: self.paused,
+            answers: self.answers.into_iter().flatten().map(answer).collect(),
+            tools: has_tools.then(|| toolset.unwrap_or_else(|| tools.into())),
+            stream: self.stream.unwrap_or_default(),
+            traceparent: self.traceparent,
+            ..Resumption::default()
+        })
+    }
+}
+
 impl From<RunError> for Failure {
     fn from(error: RunError) -> Self {
         let code = match error {
             RunError::Invalid(_) => INVALID_PARAMS,
             RunError::UnknownSession(_) => UNKNOWN_SESSION,
+            RunError::NotPaused(_) => NOT_PAUSED,
             RunError::Busy(_) => BUSY,
             RunError::Unavailable(_) => UNAVAILABLE,
         };

@@ -5,6 +5,7 @@ mod blobs;
 mod connection;
 mod files;
 mod ledger;
+mod paused;
 mod pool;
 mod postgres;
 mod schema;
@@ -16,5 +17,6 @@ mod tls;
 
 pub use files::sensitive_paths;
 pub use ledger::{Ledger, Receipt};
+pub use paused::{Answers, Bid, Claim, Claimed, LEASE, Newcomer, Pause, PausedRuns, Written};
 pub use pool::{Failed, Store};
 pub use snapshots::{Draft, Label, Refusal, Snapshots, Stored, Taking};

@@ -47,6 +47,34 @@ const PAUSED_RUNS_AND_SAVED_SESSIONS: &[&str] = &[
         content <bytes> NOT NULL,
         PRIMARY KEY (snapshot, number)
     )",
+    "CREATE TABLE codeward_paused (
+        id TEXT PRIMARY KEY,
+        owner TEXT NOT NULL,
+        profile TEXT NOT NULL,
+        generation BIGINT NOT NULL,
+        is_paused BIGINT NOT NULL,
+        held_until BIGINT NOT NULL,
+        expires_at BIGINT NOT NULL,
+        parts BIGINT NOT NULL,
+        bytes BIGINT NOT NULL
+    ) <in key order>",
+    "CREATE INDEX codeward_paused_by_owner ON codeward_paused (owner, expires_at, bytes)",
+    "CREATE INDEX codeward_paused_by_age ON codeward_paused (expires_at)",
+    "CREATE TABLE codeward_journal (
+        run TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        part <bytes> NOT NULL,
+        PRIMARY KEY (run, number)
+    )",
+    "CREATE TABLE codeward_questions (
+        id TEXT PRIMARY KEY,
+        run TEXT NOT NULL,
+        place BIGINT NOT NULL,
+        asked_at BIGINT NOT NULL,
+        answer <bytes>,
+        shown <bytes> NOT NULL
+    )",
+    "CREATE INDEX codeward_questions_by_run ON codeward_questions (run)",
 ];
 
 /// Brings an empty or older store to this format, and refuses a newer one.

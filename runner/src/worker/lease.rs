@@ -140,6 +140,12 @@ impl Lease {
         }
     }
 
+    /// Whether this call may have changed files that outlast the worker.
+    pub fn has_changed_the_host(&self) -> impl Future<Output = bool> + use<> {
+        let tracker = self.meter.tracker.clone();
+        offload::run(move || tracker.has_changed_the_host())
+    }
+
     /// Measures what the kernel does not limit, and names a limit that was passed.
     pub fn overuse(&self) -> impl Future<Output = Option<String>> + use<> {
         let meter = self.meter.clone();

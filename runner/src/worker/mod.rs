@@ -24,7 +24,10 @@ pub(crate) use files::mounts::{Mounts, View};
 pub(crate) use files::sources::Sources;
 pub(crate) use lease::{Lease, NotBegun};
 pub(crate) use pool::{Demand, Exit, FirstCode, Pool, Probed, Worker};
-pub(crate) use protocol::{Afterwards, Channel, FromWorker, Order, Service, ToWorker, Violation};
+pub(crate) use protocol::{
+    Afterwards, Channel, FromWorker, Order, Repeat, Service, ToWorker, Violation,
+};
 pub(crate) use setup::environment::variable_names;
 pub use setup::interpreter::Interpreter;
+pub(crate) use setup::settings::hash_seed;
 pub(crate) use transfer::{Transfer, opening_with};

@@ -29,6 +29,7 @@ const FILES: &[(&str, &str)] = &embed![
     "_codeward/notebook.py",
     "_codeward/open_files.py",
     "_codeward/packages.py",
+    "_codeward/repeat.py",
     "_codeward/results.py",
     "_codeward/script.py",
     "_codeward/services.py",

@@ -193,7 +193,9 @@ impl Lease {
                     let answer = self.serve(service).await;
                     self.channel.send_json(ToWorker::Answer, number, answer);
                 }
-                FromWorker::Abandon { .. } => {}
+                // The last call may have ended while it was being probed.
+                FromWorker::Idle { number } => self.channel.send(ToWorker::Answer, number, "null"),
+                FromWorker::Abandon { .. } | FromWorker::Readings(_) => {}
                 _ => return Err(fatal("the worker sent a message out of turn".into())),
             }
         }

@@ -28,7 +28,7 @@ pub async fn save(server: &Server, request: &Request) -> Result<Saved, RunError>
     let (session, profile) = server.find(request)?;
     let session = session.expect("the request names one");
     let (mut place, _hold) = server.admit(request, &profile.claimant(request.caller.as_deref()))?;
-    let mut state = server.sessions.turn(&session).await?;
+    let mut state = server.pauses.past(&session.id, false, server.sessions.turn(&session)).await?;
     place.take_turn().await;
     let draft = begin(server, &session, None).await?;
     let captured = capture(server, &session, &mut state, draft).await;
@@ -66,11 +66,43 @@ pub async fn capture(
     server: &Server,
     session: &Session,
     state: &mut State,
-    mut draft: Draft,
+    draft: Draft,
 ) -> Result<Draft, RunError> {
+    let (mut draft, written) = write_to(server, session, state, draft).await;
+    match written {
+        Ok(left_out) => draft.left_out = left_out,
+        Err(failure) => return Err(discard(draft, failure).await),
+    }
+    Ok(draft)
+}
+
+/// Where a session is written. Its methods block.
+pub(super) trait Sink: Send + 'static {
+    /// Comes first, and once.
+    fn write_history(&mut self, history: &[u8]) -> Result<(), Refusal>;
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal>;
+}
+
+impl Sink for Draft {
+    fn write_history(&mut self, history: &[u8]) -> Result<(), Refusal> {
+        self.write_history(history)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
+        self.write(bytes)
+    }
+}
+
+/// Returns `draft`, and what was left out of it.
+pub(super) async fn write_to<S: Sink>(
+    server: &Server,
+    session: &Session,
+    state: &mut State,
+    mut draft: S,
+) -> (S, Result<Vec<String>, RunError>) {
     let history = match SavedHistory::of(session, state) {
         Ok(history) => history,
-        Err(why) => return Err(discard(draft, not_saved(&why)).await),
+        Err(why) => return (draft, Err(not_saved(&why))),
     };
     let _working = server.budget.for_work(&session.owner, CHUNKS_BYTES + 2 * history.bytes()).await;
     let (sink, mut chunks) = mpsc::channel::<Bytes>(CHUNKS_IN_FLIGHT);
@@ -93,7 +125,7 @@ pub async fn capture(
         }
         transferred
     };
-    let ((written, mut draft), transferred) = tokio::join!(writing, transferring);
+    let ((written, draft), transferred) = tokio::join!(writing, transferring);
     let failure = match (written, transferred) {
         (_, Err(broken)) if !broken.survives => {
             server.sessions.close(session);
@@ -107,11 +139,10 @@ pub async fn capture(
             left_out.extend(state.left_out.iter().cloned());
             left_out.sort_unstable();
             left_out.dedup();
-            draft.left_out = left_out;
-            return Ok(draft);
+            return (draft, Ok(left_out));
         }
     };
-    Err(discard(draft, failure).await)
+    (draft, Err(failure))
 }
 
 /// Returns the snapshot's id.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use super::history::{CHUNKS_BYTES, CHUNKS_IN_FLIGHT, FORMAT, SavedHistory, python_of};
@@ -13,7 +14,7 @@ use crate::engine::request::{Request, RunError};
 use crate::engine::server::Server;
 use crate::engine::sessions::Beginning;
 use crate::offload;
-use crate::store::{Refusal, Snapshots, Stored};
+use crate::store::{Refusal, Stored};
 use crate::worker::{FirstCode, Transfer};
 
 /// Opens a new session from a snapshot, and returns its id.
@@ -43,6 +44,34 @@ pub async fn restore(
     server: &Server,
     stored: &Stored,
     profile: &Arc<Profile>,
+    request: Request,
+) -> Result<Beginning, RunError> {
+    let Stored { profile: of, python, format, history_bytes, bytes, left_out, .. } = stored.clone();
+    let header = Header { profile: of, python, format, history_bytes, bytes, left_out };
+    let (snapshots, stored) = (server.snapshots.clone(), stored.clone());
+    revive(server, &header, move |visit| snapshots.read(&stored, visit), profile, request).await
+}
+
+/// What is known of a snapshot without reading it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Header {
+    pub profile: Option<String>,
+    pub python: String,
+    pub format: i64,
+    pub history_bytes: u64,
+    pub bytes: u64,
+    pub left_out: Vec<String>,
+}
+
+/// Takes each part of a snapshot, until it says no.
+type Visit<'a> = &'a mut dyn FnMut(Vec<u8>) -> bool;
+
+/// As [`restore`], from any `source`, which may block.
+pub(super) async fn revive(
+    server: &Server,
+    stored: &Header,
+    source: impl FnOnce(Visit) -> Result<(), Refusal> + Send + 'static,
+    profile: &Arc<Profile>,
     mut request: Request,
 ) -> Result<Beginning, RunError> {
     check(stored, profile, &request).map_err(|why| not_restored(&why))?;
@@ -50,8 +79,8 @@ pub async fn restore(
     let mut hold = server.budget.for_work(&profile.claimant(request.caller.as_deref()), held).await;
     let (history_sender, history) = oneshot::channel();
     let (sender, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
-    let (snapshots, copy) = (server.snapshots.clone(), stored.clone());
-    let reading = offload::run(move || read(&snapshots, &copy, history_sender, &sender));
+    let history_bytes = stored.history_bytes as usize;
+    let reading = offload::run(move || read(source, history_bytes, history_sender, &sender));
     let restoring = async {
         let history: SavedHistory = history.await.or(Err(refused(Refusal::Gone)))?;
         let (mut beginning, program) =
@@ -85,7 +114,7 @@ pub async fn restore(
     read.map_err(refused).and(restored)
 }
 
-fn check(stored: &Stored, profile: &Profile, request: &Request) -> Result<(), String> {
+fn check(stored: &Header, profile: &Profile, request: &Request) -> Result<(), String> {
     let python = python_of(profile);
     if request.profile.is_some() && request.profile != stored.profile {
         Err("it was saved under another profile, which it keeps".into())
@@ -99,16 +128,15 @@ fn check(stored: &Stored, profile: &Profile, request: &Request) -> Result<(), St
     }
 }
 
-/// Hands on the history, and then the worker's bytes. Blocks.
+/// Hands on the history, which has this `size`, and then the worker's bytes. Blocks.
 fn read(
-    snapshots: &Snapshots,
-    stored: &Stored,
+    source: impl FnOnce(Visit) -> Result<(), Refusal>,
+    size: usize,
     history: oneshot::Sender<SavedHistory>,
     chunks: &mpsc::Sender<Bytes>,
 ) -> Result<(), Refusal> {
     let (mut text, mut history) = (Vec::new(), Some(history));
-    let size = stored.history_bytes as usize;
-    snapshots.read(stored, |part| {
+    source(&mut |part| {
         let mut part = Bytes::from(part);
         if history.is_some() {
             text.extend_from_slice(&part.split_to(part.len().min(size - text.len())));

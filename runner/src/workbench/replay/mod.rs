@@ -79,6 +79,10 @@ impl Replay {
     }
 
     fn decide_again(&mut self, log: &str, line: u64, run: &RunRecord) {
+        // It has another line once it has ended.
+        if run.status == Some(Status::Paused) {
+            return;
+        }
         self.report.runs += 1;
         let Some(logged) = Verdict::logged(run) else { return };
         let PolicySets(sets) = &self.sets;

@@ -79,6 +79,11 @@ impl Journal {
         self.entries.is_empty() && self.incomplete.is_empty()
     }
 
+    /// Whether code has set out to write in the place with this index.
+    pub fn touches(&self, index: usize) -> bool {
+        self.incomplete.contains(&index) || self.entries.keys().any(|spot| spot.0 == index)
+    }
+
     /// Records a file before code writes to it.
     pub fn note(&mut self, spot: &Spot, intent: Intent) -> Result<(), Refusal> {
         if !self.entries.contains_key(spot) && !self.make_room(spot) {

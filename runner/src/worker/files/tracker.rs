@@ -59,6 +59,12 @@ impl Tracker {
         !self.mounts.is_empty()
     }
 
+    /// Whether the call may have written to a mount that is no overlay.
+    pub fn has_changed_the_host(&self) -> bool {
+        let mut lasting = self.mounts.iter().enumerate().filter(|(_, place)| place.host.is_some());
+        lasting.any(|(index, _)| self.journal.as_deref().is_none_or(|it| lock(it).touches(index)))
+    }
+
     pub fn has_write_limit(&self) -> bool {
         self.mounts.iter().any(|place| place.write_limit.is_some())
     }

@@ -26,6 +26,10 @@ pub enum FromWorker {
     Abandon { number: u32 },
     /// `S`
     Service { number: u32, service: Service },
+    /// `T`: readings of clocks, in the shim's own form.
+    Readings(Json),
+    /// `I`: after a probe, the code has made every call that it can. It waits for an answer.
+    Idle { number: u32 },
     /// `E`: the report that follows is not the end. The interpreter then exits in full, which may
     /// print, write files and take time.
     Exiting,
@@ -78,6 +82,8 @@ pub enum ToWorker {
     Answer = b'A',
     /// Why a call has no value.
     Refusal = b'N',
+    /// Asks to be told when the code is idle.
+    Probe = b'P',
 }
 
 /// A worker broke the protocol, or went away.
@@ -111,7 +117,7 @@ pub fn decode(input: &mut BytesMut, limit: usize) -> Result<Option<FromWorker>, 
     let limit = match kind {
         b'C' | b'D' => limit,
         b'B' => CHUNK_BYTES,
-        b'X' | b'S' | b'E' | b'K' | b'F' | b'L' => REPORT_BYTES,
+        b'X' | b'S' | b'E' | b'K' | b'T' | b'I' | b'F' | b'L' => REPORT_BYTES,
         _ => return Err(Violation::Malformed),
     };
     let Some(mut header) = input.get(1..HEADER) else { return Ok(None) };
@@ -148,6 +154,8 @@ fn interpret(kind: u8, number: u32, payload: &[u8]) -> Option<FromWorker> {
                 Json::of(str::from_utf8(payload).ok()?)
             }
         })),
+        b'T' => FromWorker::Readings(Json::parse(payload).ok()?),
+        b'I' => FromWorker::Idle { number },
         b'E' => FromWorker::Exiting,
         b'B' => FromWorker::Snapshot(Piece::Chunk(Bytes::copy_from_slice(payload))),
         b'K' => FromWorker::Snapshot(Piece::LeftOut(serde_json::from_slice(payload).ok()?)),

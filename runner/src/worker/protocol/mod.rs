@@ -6,4 +6,4 @@ mod order;
 
 pub use channel::{Channel, Socket};
 pub use frame::{FromWorker, Piece, Service, ToWorker, Violation};
-pub use order::{Afterwards, Order};
+pub use order::{Afterwards, Order, Repeat};

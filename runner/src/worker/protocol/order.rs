@@ -40,13 +40,27 @@ struct Fields<'a> {
     /// By its name, each helper module's path and source.
     helpers: BTreeMap<String, (String, &'a str)>,
     afterwards: Afterwards,
+    repeat: Option<&'a Repeat>,
+}
+
+/// For code that may be run again: what `repeat.py` needs to make it do the same.
+#[derive(Clone, Serialize)]
+pub struct Repeat {
+    pub seed: String,
+    pub readings: Vec<Json>,
 }
 
 /// Variables to set before the code starts.
 type Inputs<'a> = BTreeMap<&'a String, &'a Json>;
 
 impl Order {
-    pub fn new(program: &Program, tools: &Json, inputs: Inputs, afterwards: Afterwards) -> Self {
+    pub fn new(
+        program: &Program,
+        tools: &Json,
+        inputs: Inputs,
+        afterwards: Afterwards,
+        repeat: Option<&Repeat>,
+    ) -> Self {
         let source = program.own_source();
         let helper = |it: &Helper| (it.name(), (it.path.clone(), &program.source[it.span.range()]));
         let characters = |offset: u32| source[..offset as usize].chars().count();
@@ -63,12 +77,19 @@ impl Order {
             inputs,
             helpers: program.helpers.iter().map(helper).collect(),
             afterwards,
+            repeat,
         }))
     }
 
     /// For code without tools, after which the interpreter ends.
     pub fn last(program: &Program) -> Self {
-        Self::new(program, &Offer::default().for_code("", true), Inputs::new(), Afterwards::Exit)
+        Self::new(
+            program,
+            &Offer::default().for_code("", true),
+            Inputs::new(),
+            Afterwards::Exit,
+            None,
+        )
     }
 
     /// For work other than running code.

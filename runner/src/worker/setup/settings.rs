@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,6 +17,15 @@ use crate::worker::shim;
 
 /// How long an interpreter may take to start and to import `preload`.
 pub const START_PATIENCE: Duration = Duration::from_secs(300);
+
+const HASH_SEED: &str = "PYTHONHASHSEED";
+
+/// The seed of the workers' string hashes. It is random, as CPython's own would be, but known, so
+/// that another runner can give a paused run's sets the same order.
+pub fn hash_seed(config: &Config) -> u32 {
+    static OWN: LazyLock<u32> = LazyLock::new(|| RandomState::new().hash_one(()) as u32 | 1);
+    config.hash_seed.unwrap_or(*OWN)
+}
 
 /// The configuration, resolved.
 pub struct Settings {
@@ -81,6 +91,9 @@ impl Settings {
         // Unbuffered, so that what was printed survives a kill.
         command.args(["-s", "-u", "-X", "utf8"]).arg(script).arg(role);
         command.env_clear().envs(&self.variables).kill_on_drop(true);
+        if !environment::has(&self.variables, HASH_SEED, cfg!(windows)) {
+            command.env(HASH_SEED, hash_seed(&self.config).to_string()).arg(HASH_SEED);
+        }
         for (name, added) in self.private_variables() {
             command.env(name, OsString::from_iter([home.as_os_str(), added.as_ref()]));
         }

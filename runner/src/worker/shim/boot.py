@@ -1,5 +1,6 @@
 """The interpreter's entry point. The rest is a package, so that its bytecode is cached."""
 
+import os
 import sys
 
 if sys.version_info < (3, 10):  # noqa: UP036
@@ -8,6 +9,10 @@ if sys.version_info < (3, 10):  # noqa: UP036
 folder = __file__[: -len("/boot.py")]
 if sys.path[0] != folder:
     sys.path.insert(0, folder)
+
+# The runner's own variables, which have done their work once the interpreter has started.
+for name in sys.argv[2:]:
+    del os.environ[name]
 
 from _codeward import bytecode  # noqa: E402
 

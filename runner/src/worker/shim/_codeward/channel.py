@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 RUN, ANSWER, REFUSAL = b"RAN"
 CALL, ABANDON, SERVICE, EXITING, DONE, FAILED, EXCEEDED = b"CXSEDFL"
 CHUNK, LEFT_OUT = b"BK"
+PROBE, IDLE, READINGS = b"PIT"
 
 _HEADER = Struct("<BII")
 _CHUNK = 1 << 16
@@ -47,6 +48,9 @@ class Channel:
         self._waiting: dict[int, list[Frame] | Future[Frame]] = {}
         self._watcher: Callable[[], AbstractEventLoop | None] = lambda: None
         self._has_reader_thread = False
+        # For a run that may pause.
+        self.before_call: Callable[[], None] | None = None
+        self.when_probed: Callable[[Channel, AbstractEventLoop | None], None] | None = None
         self._poll: Callable[[int], object] | None = None
         if sys.platform == "linux":
             poller = select.poll()
@@ -166,8 +170,12 @@ class Channel:
                 payload += self._exactly(size - len(payload))
             if kind == RUN:
                 self._runs.append((kind, payload))
-            else:
+            elif kind != PROBE:
                 self._deliver(number, (kind, payload))
+            elif self.when_probed:
+                self.when_probed(self, self._watcher())
+            else:
+                self.send(IDLE, 0, b"")
 
     def _exactly(self, size: int) -> bytes:
         parts = []

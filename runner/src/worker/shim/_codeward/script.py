@@ -8,7 +8,7 @@ import io
 import os
 import sys
 
-from . import display, ending, failure, helpers, interrupt, notebook, open_files, tables
+from . import display, ending, failure, helpers, interrupt, notebook, open_files, repeat, tables
 from .channel import DONE, EXCEEDED, EXITING, Channel
 from .compiler import compile_parts
 from .ending import forget_exit_handlers
@@ -106,6 +106,7 @@ class Script:
         del earlier
         if in_session:
             interrupt.listen()
+            repeat.end(self._channel)
             self._channel.refuse_waiting(_RUN_ENDED)
             open_files.flush()
         elif self._loop:
@@ -150,6 +151,8 @@ class Script:
         display.begin(self._folder)
         if self._before_code and self._pieces == 1:
             self._before_code()
+        if order["repeat"]:
+            repeat.begin(self._channel, order, self._pieces == 1)
         if order["helpers"]:
             helpers.provide(order["helpers"])
             self._modules.update(order["helpers"])

@@ -1,6 +1,8 @@
 //! A run's tool calls. Each passes the schema, the approvers and the audit log in the order in
 //! which it was made, so that every decision sees all earlier calls; then they run side by side.
 
+mod pausing;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,20 +13,22 @@ use futures_util::{FutureExt, StreamExt};
 use rustc_hash::FxHashMap;
 use tokio_util::sync::CancellationToken;
 
-use super::approval::question;
-use super::case::Ruled;
-use super::charges::{Budgets, Charges};
-use super::examination::{Examination, Examined};
-use super::profile::Profile;
-use super::profiles::Profiles;
-use super::request::{ApprovalRequest, Host, until};
-use super::screening::{Found, Screened, Screening};
-use super::witness::{self, Witness};
 use crate::audit::RunLog;
+use crate::engine::approval::question;
+use crate::engine::case::Ruled;
+use crate::engine::charges::{Budgets, Charges};
+use crate::engine::ending::End;
+use crate::engine::examination::{Examination, Examined};
+use crate::engine::pause::{Asked, Pausable, diverged};
+use crate::engine::profile::Profile;
+use crate::engine::profiles::Profiles;
+use crate::engine::request::{ApprovalRequest, Host, until};
+use crate::engine::screening::{Found, Screened, Screening};
+use crate::engine::witness::{self, Witness};
 use crate::json::{self, Json};
 use crate::offload;
 use crate::outcome::{Finding, Outcome, Reply, Status, ToolCall};
-use crate::policy::{Call, CallHistory, Decision, Provenance, Ruling};
+use crate::policy::{Call, CallHistory, Provenance, Ruling};
 use crate::telemetry::Span;
 use crate::tools::configured::WITHDRAWN;
 use crate::tools::{failure, undelivered};
@@ -54,6 +58,8 @@ pub struct Authority<'a> {
     pub profiles: &'a Profiles,
     pub is_in_session: bool,
     pub found: &'a Found,
+    /// Present if the run may pause.
+    pub pause: Option<&'a Pausable>,
 }
 
 impl Authority<'_> {
@@ -70,16 +76,20 @@ pub struct Calls<'a> {
     in_force: Arc<Ruled>,
     /// Absent if there are no tools.
     history: Option<&'a mut CallHistory>,
-    /// The history as it was before the call that a person is asked about.
-    before_question: Option<CallHistory>,
     /// Those of the call under examination.
     charges: Option<Arc<Charges>>,
     records: Vec<Record>,
     findings: Vec<Finding>,
-    /// The last calls of `records`. The first of them may be under examination.
-    waiting: VecDeque<Call>,
+    /// The first of them may be under examination.
+    waiting: VecDeque<Waiting>,
+    /// Set aside until a person has answered, or until the code has caught up.
+    held: Vec<Waiting>,
+    /// Whether the code is being run again, and has not come as far as before.
+    is_catching_up: bool,
     waiting_bytes: usize,
     sent_bytes: usize,
+    /// How many the code has been given.
+    pub answers: usize,
     /// What the audit log keeps.
     logged_bytes: usize,
     /// What the history took at the start, which its session holds.
@@ -90,10 +100,21 @@ pub struct Calls<'a> {
     under_way: FuturesUnordered<BoxFuture<'static, Progress>>,
 }
 
+struct Waiting {
+    index: usize,
+    call: Call,
+    /// The history as it was before this call, if it has joined that and may be judged again.
+    earlier: Option<CallHistory>,
+    /// The question that a pause puts about it, and the answer.
+    asked: Option<Asked>,
+    reply: Option<Reply>,
+}
+
 struct Record {
     name: String,
     number: u32,
     bytes: usize,
+    is_examined: bool,
     status: Option<Status>,
     in_history: Option<usize>,
     withdrawn: Option<CancellationToken>,
@@ -115,28 +136,37 @@ impl<'a> Calls<'a> {
             in_force: authority.ruled.clone(),
             inherited_bytes: history.as_ref().map_or(0, |history| history.bytes()),
             history,
-            before_question: None,
             charges: None,
             records: Vec::new(),
             findings: Vec::new(),
             waiting: VecDeque::new(),
+            held: Vec::new(),
+            is_catching_up: authority.pause.is_some_and(|it| it.journal().is_catching_up()),
             waiting_bytes: 0,
             sent_bytes: 0,
+            answers: 0,
             logged_bytes: 0,
             awaited: FxHashMap::default(),
             under_way: FuturesUnordered::new(),
         }
     }
 
-    /// Queues a call. The error names a limit that ends the run.
-    pub fn receive(&mut self, number: u32, call: Call) -> Result<(), String> {
+    /// Queues a call. The error ends the run.
+    pub fn receive(&mut self, number: u32, call: Call) -> Result<(), End> {
         let most = self.authority.profile.limits.tool_calls;
         if self.records.len() >= most {
-            return Err(format!("the code made more than tool_calls ({most}) calls"));
+            return Err(End::exceeded(format!(
+                "the code made more than tool_calls ({most}) calls"
+            )));
         }
         let bytes = call.name.len() + call.arguments.as_str().len();
         if self.waiting_bytes > WAITING_BYTES {
-            return Err(format!("the calls that wait hold more than {WAITING_BYTES} bytes"));
+            let limit = format!("the calls that wait hold more than {WAITING_BYTES} bytes");
+            return Err(End::exceeded(limit));
+        }
+        if self.authority.pause.is_some_and(|pause| !pause.journal().called(&call)) {
+            let how = format!("called {:.64?} in a way that it had not before", call.name);
+            return Err(End::Stopped(Status::Error, diverged(&how)));
         }
         self.waiting_bytes += bytes;
         self.awaited.insert(number, self.records.len());
@@ -146,8 +176,11 @@ impl<'a> Calls<'a> {
         let exists = || ruled.toolbox.has(&call.name);
         let name = if short != call.name && exists() { call.name.clone() } else { short.into() };
         let (status, in_history, withdrawn) = (None, None, None);
-        self.records.push(Record { name, number, bytes, status, in_history, withdrawn, span });
-        self.waiting.push_back(call);
+        let (index, is_examined) = (self.records.len(), false);
+        let record =
+            Record { name, number, bytes, is_examined, status, in_history, withdrawn, span };
+        self.records.push(record);
+        self.waiting.push_back(Waiting { index, call, earlier: None, asked: None, reply: None });
         Ok(())
     }
 
@@ -161,15 +194,23 @@ impl<'a> Calls<'a> {
         let lists = self.records.len() * RECORD_BYTES;
         let history = self.history.as_ref().map_or(0, |history| history.bytes());
         let remembered = history.saturating_sub(self.inherited_bytes) + self.logged_bytes;
-        lists + self.waiting_bytes + 2 * self.sent_bytes + remembered
+        let journal = self.authority.pause.map_or(0, Pausable::bytes);
+        lists + self.waiting_bytes + 2 * self.sent_bytes + remembered + journal
     }
 
     /// The code has stopped waiting, as `asyncio.wait_for` makes it.
     pub fn abandon(&mut self, number: u32) {
-        match self.awaited.remove(&number) {
-            Some(index) if index < self.next_index() => self.settle(index, Status::Cancelled),
-            Some(index) => self.records[index].status = Some(Status::Cancelled),
-            None => {}
+        let Some(index) = self.awaited.remove(&number) else { return };
+        if self.authority.pause.is_some_and(|pause| !pause.journal().abandoned(index)) {
+            return;
+        }
+        if !self.records[index].is_examined {
+            self.records[index].status = Some(Status::Cancelled);
+            return;
+        }
+        self.settle(index, Status::Cancelled);
+        if self.held.extract_if(.., |held| held.index == index).count() > 0 {
+            self.waiting_bytes -= self.records[index].bytes;
         }
     }
 
@@ -185,13 +226,14 @@ impl<'a> Calls<'a> {
     pub fn can_start(&self, channel: &Channel) -> bool {
         let limits = &self.authority.profile.limits;
         !self.waiting.is_empty()
+            && self.may_take_next()
             && self.under_way.len() < limits.tool_calls_in_flight
             && channel.backlog() <= limits.result_bytes
     }
 
     /// The memory that [`Self::examine`] takes while it works.
     pub fn working_bytes(&self) -> usize {
-        let (Ruled { toolbox, judge, .. }, call) = (&*self.in_force, &self.waiting[0]);
+        let (Ruled { toolbox, judge, .. }, call) = (&*self.in_force, &self.waiting[0].call);
         let is_traced = judge.policies.needs_origins();
         let tracing = if is_traced { Provenance::working_bytes(&judge.program, call) } else { 0 };
         toolbox.working_bytes(&call.name, &call.arguments).max(tracing)
@@ -206,7 +248,7 @@ impl<'a> Calls<'a> {
             true => examination.examine(is_abandoned, room),
             false => offload::run(move || examination.examine(is_abandoned, room)).await,
         };
-        let Call { name, arguments } = &self.waiting[0];
+        let Call { name, arguments } = &self.waiting[0].call;
         if matches!(examined, Examined::Open(_))
             && self.in_force.toolbox.tool(name).checks_arguments
             && let Err(why) = self.authority.host.check_call(name, arguments.clone()).await
@@ -221,8 +263,10 @@ impl<'a> Calls<'a> {
 
     async fn examination(&mut self) -> Examination {
         let is_swapped = self.follow_policies().await;
-        let earlier = self.before_question.take().or_else(|| self.history.as_deref().cloned());
-        if self.in_force.ruling.watches(&self.waiting[0].name) {
+        let Waiting { call, earlier, asked, reply, .. } = &self.waiting[0];
+        let (call, earlier) = (call.clone(), earlier.as_ref().or(self.history.as_deref()).cloned());
+        let answered = asked.as_ref().map(|asked| asked.reason.clone()).zip(reply.clone());
+        if self.in_force.ruling.watches(&call.name) {
             self.charges.get_or_insert_with(|| self.authority.budgets.for_call());
         }
         Examination {
@@ -230,7 +274,8 @@ impl<'a> Calls<'a> {
             is_swapped,
             log: self.authority.log.clone(),
             index: self.next_index(),
-            call: self.waiting[0].clone(),
+            call,
+            answered,
             earlier: earlier.unwrap_or_default(),
             provenance: self.provenance(),
             charges: self.charges.clone(),
@@ -264,7 +309,7 @@ impl<'a> Calls<'a> {
 
     /// What to ask a person about the next call.
     pub fn question(&self, ruling: &Ruling) -> ApprovalRequest {
-        let Call { name, arguments } = self.waiting[0].clone();
+        let Call { name, arguments } = self.waiting[0].call.clone();
         let code = self.authority.ruled.judge.program.source.clone();
         ApprovalRequest { tool: Some(name), arguments: Some(arguments), ..question(ruling, code) }
     }
@@ -275,30 +320,52 @@ impl<'a> Calls<'a> {
         offload::run(move || examination.answered(ruling, reply)).await
     }
 
-    /// Takes the next call off the queue, as one that the approvers will see from now on.
-    pub fn remember(&mut self, ruling: &Ruling) {
-        let (index, call) = (self.next_index(), self.waiting[0].clone());
-        if let Some(history) = &mut self.history {
-            self.before_question = (ruling.decision == Decision::Ask).then(|| history.clone());
-            // A later run of a session may have tools that an approver watches.
-            let may_be_read = self.authority.is_in_session || self.in_force.ruling.reviews_calls();
-            let at = if may_be_read { history.push(call) } else { history.push_name(&call.name) };
-            self.records[index].in_history = Some(at);
+    /// Makes the next call one that the approvers will see from now on.
+    pub fn remember(&mut self, examined: &Examined) {
+        match examined {
+            Examined::Open(_) => self.add_to_history(true),
+            Examined::Decided(ruling, _) => {
+                self.add_to_history(false);
+                self.add_findings(&ruling.findings);
+            }
+            _ => {}
         }
+    }
+
+    fn add_to_history(&mut self, may_be_judged_again: bool) {
+        let Waiting { index, call, earlier: earlier @ None, .. } = &mut self.waiting[0] else {
+            return;
+        };
+        let Some(history) = &mut self.history else { return };
+        *earlier = may_be_judged_again.then(|| history.clone());
+        // A later run of a session may have tools that an approver watches.
+        let may_be_read = self.authority.is_in_session || self.in_force.ruling.reviews_calls();
+        let at =
+            if may_be_read { history.push(call.clone()) } else { history.push_name(&call.name) };
+        self.records[*index].in_history = Some(at);
+    }
+
+    fn add_findings(&mut self, findings: &[Finding]) {
         let room = MAX_FINDINGS.saturating_sub(self.findings.len());
-        self.findings.extend(ruling.findings.iter().take(room).cloned());
+        self.findings.extend(findings.iter().take(room).cloned());
+    }
+
+    fn dequeue(&mut self) -> (usize, Call) {
+        let Waiting { index, call, .. } = self.waiting.pop_front().expect("a call was examined");
+        let record = &mut self.records[index];
+        record.is_examined = true;
+        self.waiting_bytes -= record.bytes;
+        if self.authority.log.is_kept() {
+            self.logged_bytes += 2 * record.bytes;
+        }
+        (index, call)
     }
 
     /// Makes the next call, unless its ending is `known`.
     pub fn start(&mut self, channel: &mut Channel, known: Option<(Status, Answer)>) {
-        let Authority { ruled, log, host, witness, profile, profiles, .. } = self.authority;
-        let index = self.next_index();
-        let Call { name, arguments } = self.waiting.pop_front().expect("a call was examined");
+        let Authority { ruled, host, witness, profile, profiles, .. } = self.authority;
+        let (index, Call { name, arguments }) = self.dequeue();
         let record = &mut self.records[index];
-        self.waiting_bytes -= record.bytes;
-        if log.is_kept() {
-            self.logged_bytes += 2 * record.bytes;
-        }
         let charges = self.charges.take();
         if let Some((status, answer)) = known {
             return self.end(channel, index, status, answer);
@@ -349,11 +416,11 @@ impl<'a> Calls<'a> {
         let limit = self.authority.profile.limits.result_bytes;
         let (index, answer) = match progress {
             Progress::Ended(index, answer) => {
-                self.release(index);
+                self.tool_ended(index);
                 (index, answer)
             }
             Progress::Withheld(index, status, why) => {
-                self.release(index);
+                self.tool_ended(index);
                 if self.records[index].status.is_none() {
                     self.end(channel, index, status, Err(why));
                 }
@@ -378,11 +445,17 @@ impl<'a> Calls<'a> {
     /// Abandons what is left, and reports every call.
     pub fn conclude(mut self, outcome: &mut Outcome) {
         self.under_way.clear();
-        self.authority.log.never_made(self.next_index(), self.waiting.into());
+        self.authority
+            .log
+            .never_made(self.waiting.drain(..).map(|it| (it.index, it.call)).collect());
         for record in &self.records {
             if let (Some(history), Some(at)) = (&mut self.history, record.in_history) {
                 history.set_status(at, Status::Cancelled);
             }
+        }
+        let is_paused = outcome.status == Status::Paused;
+        for held in self.held.iter().filter(|_| is_paused) {
+            self.authority.log.call_ended(held.index, Status::Paused);
         }
         let report = |Record { name, status, span, .. }| {
             let status = status.unwrap_or(Status::Cancelled);
@@ -390,24 +463,28 @@ impl<'a> Calls<'a> {
             ToolCall { name, status }
         };
         outcome.tool_calls = self.records.into_iter().map(report).collect();
-        self.authority.witness.called(&outcome.tool_calls, &self.authority.ruled.toolbox);
+        // The execution that ends the run counts them all.
+        if !is_paused {
+            self.authority.witness.called(&outcome.tool_calls, &self.authority.ruled.toolbox);
+        }
         outcome.findings.append(&mut self.findings);
     }
 
-    /// The tool has ended.
-    fn release(&mut self, index: usize) {
+    fn tool_ended(&mut self, index: usize) {
         self.sent_bytes -= self.records[index].bytes;
         self.records[index].withdrawn = None;
     }
 
     fn next_index(&self) -> usize {
-        self.records.len() - self.waiting.len()
+        self.waiting[0].index
     }
 
     fn end(&mut self, channel: &mut Channel, index: usize, status: Status, answer: Answer) {
         self.settle(index, status);
         let number = self.records[index].number;
         if self.awaited.remove(&number).is_some() {
+            self.answers += 1;
+            self.authority.pause.inspect(|pause| pause.journal().ended(index, status, &answer));
             match answer {
                 Ok(value) => {
                     if let Some(provenance) = self.provenance() {

@@ -1,0 +1,336 @@
+//! What a run has done, in an order from which it can be done again. It does no I/O.
+//!
+//! The journal numbers calls as they were first made. Code that is run again may make them in
+//! another order, as timers and threads do, so each is recognised by its name and arguments.
+
+use std::collections::{HashMap, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::audit::record::CallRecord;
+use crate::digest::sha256;
+use crate::json::{self, Json};
+use crate::outcome::{Finding, Status, ToolCall};
+use crate::policy::Call;
+
+/// What an entry takes beside its texts.
+const ENTRY_BYTES: usize = 200;
+const NAME_BYTES: usize = 256;
+
+pub type Answer = Result<Json, String>;
+
+/// Stored as JSON: add variants, and fields with defaults, and change none.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// The code made its next call.
+    Called {
+        name: String,
+        digest: String,
+    },
+    Asked(usize, Asked),
+    /// On the disk before the tool starts, if the run has been stored.
+    Decided(usize, Box<Decided>),
+    /// The code was given this.
+    Ended(usize, Status, Answer),
+    /// The code stopped waiting.
+    Abandoned(usize),
+    /// What the code read from clocks, in the shim's own form.
+    Readings(Json),
+    /// A question about the code, and a digest of all that it showed.
+    AskedOfRun(String, Asked),
+    Standing(Standing),
+}
+
+/// A question that was put.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Asked {
+    pub id: String,
+    pub reason: String,
+}
+
+/// What the policies and any person made of a call.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Decided {
+    pub is_made: bool,
+    /// It reached the approvers, who see it among the earlier calls.
+    pub is_remembered: bool,
+    pub findings: Vec<Finding>,
+    pub record: Option<CallRecord>,
+}
+
+/// How far the run has come. The last one counts.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    /// The bytes of standard output and error that callers have been streamed.
+    pub streamed: [usize; 2],
+    /// Of its time limit.
+    pub seconds: f64,
+    /// For the order of sets. Absent until the code has had a worker.
+    pub hash_seed: Option<u32>,
+    /// Why its code must not be run again.
+    pub unrepeatable: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Journal {
+    unwritten: Vec<Entry>,
+    unwritten_bytes: usize,
+    /// Of all its entries.
+    bytes: usize,
+    most_bytes: usize,
+    lacks_answers: bool,
+    /// The number of each of this execution's calls.
+    numbers: Vec<usize>,
+    calls: usize,
+    past: Vec<Past>,
+    /// The numbers of the past calls that the code has not made again yet, by digest.
+    expected: HashMap<String, VecDeque<usize>>,
+    script: VecDeque<Step>,
+    readings: Vec<Json>,
+    run_questions: HashMap<String, Asked>,
+    pub standing: Standing,
+}
+
+/// A call of an earlier execution.
+#[derive(Default)]
+struct Past {
+    name: String,
+    asked: Option<Asked>,
+    decided: Option<Box<Decided>>,
+    is_made: bool,
+    status: Option<Status>,
+    is_answered: bool,
+    /// Its index in this execution, once it has been recalled.
+    index: Option<usize>,
+    is_abandoned_again: bool,
+}
+
+/// What must happen again, in this order.
+enum Step {
+    Call(usize),
+    Abandon(usize),
+    Answer(usize, Status, Answer),
+}
+
+/// What is known of a call that the code has made again.
+pub enum Recalled {
+    /// It was decided, and any answer comes from the journal.
+    Decided(Box<Decided>),
+    /// It is still to be decided, perhaps by a person.
+    Open(Option<Asked>),
+}
+
+impl Journal {
+    /// Past this size it keeps no more answers.
+    pub fn limit(&mut self, most_bytes: usize) {
+        self.most_bytes = most_bytes;
+    }
+
+    /// Takes in entries that an earlier execution wrote. `None` if they are not sound.
+    pub fn recall(&mut self, entries: Vec<Entry>, bytes: usize) -> Option<()> {
+        self.bytes += bytes;
+        entries.into_iter().try_for_each(|entry| self.recall_one(entry))
+    }
+
+    fn recall_one(&mut self, entry: Entry) -> Option<()> {
+        match entry {
+            Entry::Called { name, digest } => {
+                self.expected.entry(digest).or_default().push_back(self.calls);
+                self.script.push_back(Step::Call(self.calls));
+                self.past.push(Past { name, ..Past::default() });
+                self.calls += 1;
+            }
+            Entry::Asked(number, asked) => self.past.get_mut(number)?.asked = Some(asked),
+            Entry::Decided(number, decided) => {
+                let past = self.past.get_mut(number)?;
+                (past.is_made, past.decided) = (decided.is_made, Some(decided));
+            }
+            Entry::Ended(number, status, answer) => {
+                let past = self.past.get_mut(number)?;
+                (past.status, past.is_answered) = (Some(status), true);
+                self.script.push_back(Step::Answer(number, status, answer));
+            }
+            Entry::Abandoned(number) => {
+                self.past.get_mut(number)?.status = Some(Status::Cancelled);
+                self.script.push_back(Step::Abandon(number));
+            }
+            Entry::Readings(readings) => self.readings.push(readings),
+            Entry::AskedOfRun(digest, asked) => drop(self.run_questions.insert(digest, asked)),
+            Entry::Standing(standing) => self.standing = standing,
+        }
+        Some(())
+    }
+
+    /// Whether the code has yet to come to where an earlier execution stopped.
+    pub fn is_catching_up(&self) -> bool {
+        !self.script.is_empty()
+    }
+
+    /// Notes the code's next call. False if it should have been one from before, and is not.
+    pub fn called(&mut self, call: &Call) -> bool {
+        let digest =
+            sha256(format!("{}\n{}", Json::of(&call.name).as_str(), call.arguments.as_str()));
+        let known = self.expected.get_mut(&digest).and_then(VecDeque::pop_front);
+        if known.is_none() && self.numbers.len() < self.past.len() {
+            return false;
+        }
+        self.numbers.push(known.unwrap_or(self.calls));
+        if known.is_none() {
+            let name = json::prefix_within(&call.name, NAME_BYTES).to_owned();
+            self.calls += 1;
+            self.add(name.len(), Entry::Called { name, digest });
+        }
+        true
+    }
+
+    pub fn is_past(&self, index: usize) -> bool {
+        self.numbers[index] < self.past.len()
+    }
+
+    /// What an earlier execution did with the call at `index`. It is told only once.
+    pub fn take_past(&mut self, index: usize) -> Option<Recalled> {
+        let past = self.past.get_mut(self.numbers[index]).filter(|past| past.index.is_none())?;
+        past.index = Some(index);
+        Some(past.decided.take().map_or(Recalled::Open(past.asked.take()), Recalled::Decided))
+    }
+
+    /// The next answer from before that is due, and the index of its call.
+    pub fn next_answer(&mut self) -> Option<(usize, Status, Answer)> {
+        loop {
+            let past = &self.past;
+            let step = self.script.pop_front_if(|step| match *step {
+                Step::Call(number) | Step::Answer(number, ..) => past[number].index.is_some(),
+                Step::Abandon(number) => past[number].is_abandoned_again,
+            })?;
+            if let Step::Answer(number, status, answer) = step {
+                return Some((past[number].index?, status, answer));
+            }
+        }
+    }
+
+    pub fn asked(&mut self, index: usize, asked: Asked) {
+        self.add(asked.reason.len(), Entry::Asked(self.numbers[index], asked));
+    }
+
+    pub fn decided(&mut self, index: usize, mut decided: Decided) {
+        let arguments = decided.record.as_ref().and_then(|record| record.arguments.as_ref());
+        let bytes = arguments.map_or(0, |arguments| arguments.as_str().len());
+        let mut bytes = bytes + decided.findings.len() * ENTRY_BYTES;
+        if !self.has_room(bytes) {
+            (decided.record, decided.findings, bytes) = (None, Vec::new(), 0);
+        }
+        self.add(bytes, Entry::Decided(self.numbers[index], decided.into()));
+    }
+
+    pub fn ended(&mut self, index: usize, status: Status, answer: &Answer) {
+        let number = self.numbers[index];
+        if self.past.get(number).is_none_or(|past| past.status.is_none()) {
+            let bytes = answer.as_ref().map_or_else(String::len, |value| value.as_str().len());
+            match self.has_room(bytes) {
+                true => self.add(bytes, Entry::Ended(number, status, answer.clone())),
+                false => self.add(0, Entry::Ended(number, status, Err(String::new()))),
+            }
+        }
+    }
+
+    /// The code has stopped waiting. False if the call has an answer from before, which still counts.
+    pub fn abandoned(&mut self, index: usize) -> bool {
+        let number = self.numbers[index];
+        let Some(past) = self.past.get_mut(number).filter(|past| past.status.is_some()) else {
+            self.add(0, Entry::Abandoned(number));
+            return true;
+        };
+        past.is_abandoned_again = true;
+        !past.is_answered
+    }
+
+    pub fn read_clocks(&mut self, readings: Json) {
+        let bytes = readings.as_str().len();
+        if self.has_room(bytes) {
+            self.add(bytes, Entry::Readings(readings));
+        }
+    }
+
+    /// Those of earlier executions.
+    pub fn readings(&self) -> Vec<Json> {
+        self.readings.clone()
+    }
+
+    /// The questions about the code, each by a digest of what it showed.
+    pub fn run_questions(&self) -> &HashMap<String, Asked> {
+        &self.run_questions
+    }
+
+    pub fn asked_of_run(&mut self, digest: String, asked: Asked) {
+        self.run_questions.insert(digest.clone(), asked.clone());
+        self.add(asked.reason.len(), Entry::AskedOfRun(digest, asked));
+    }
+
+    pub fn stand(&mut self, standing: Standing) {
+        if self.standing != standing {
+            self.standing = standing.clone();
+            self.add(0, Entry::Standing(standing));
+        }
+    }
+
+    /// For a run that will not be repeated: from now on it only lists the calls.
+    pub fn keep_no_answers(&mut self) {
+        self.lacks_answers = true;
+    }
+
+    pub fn lacks_answers(&self) -> bool {
+        self.lacks_answers
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        if self.is_catching_up() { self.bytes } else { self.unwritten_bytes }
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.unwritten.is_empty()
+    }
+
+    /// Until an answer is on the disk, a crash leaves its call in doubt.
+    pub fn has_unwritten_answer(&self) -> bool {
+        matches!(self.unwritten.last(), Some(Entry::Ended(..)))
+    }
+
+    pub fn take_unwritten(&mut self) -> Vec<Entry> {
+        self.unwritten_bytes = 0;
+        std::mem::take(&mut self.unwritten)
+    }
+
+    /// Takes back entries that could not be written.
+    pub fn put_back(&mut self, entries: Vec<Entry>) {
+        self.unwritten.splice(..0, entries);
+        self.unwritten_bytes = self.bytes;
+    }
+
+    /// The tools that were started, and of whose end nothing is known.
+    pub fn in_doubt(&self) -> Vec<&str> {
+        let open = self.past.iter().filter(|past| past.is_made && past.status.is_none());
+        open.map(|past| &*past.name).collect()
+    }
+
+    /// The calls of earlier executions. One that was never decided was not made.
+    pub fn past_calls(&self) -> Vec<ToolCall> {
+        let report = |past: &Past| {
+            let unended = if past.is_made { Status::Cancelled } else { Status::NotApproved };
+            ToolCall { name: past.name.clone(), status: past.status.unwrap_or(unended) }
+        };
+        self.past.iter().map(report).collect()
+    }
+
+    fn has_room(&mut self, bytes: usize) -> bool {
+        self.lacks_answers |= self.bytes + bytes > self.most_bytes;
+        !self.lacks_answers
+    }
+
+    fn add(&mut self, bytes: usize, entry: Entry) {
+        self.bytes += bytes + ENTRY_BYTES;
+        self.unwritten_bytes += bytes + ENTRY_BYTES;
+        self.unwritten.push(entry);
+    }
+}

@@ -1,0 +1,17 @@
+//! Runs that end their request at a question, and go on when another brings the answer.
+
+mod journal;
+mod origin;
+mod relay;
+
+mod kept;
+mod report;
+
+mod pausable;
+
+pub use journal::{Asked, Decided, Recalled};
+pub use kept::{Pauses, Wake};
+pub use origin::Checkpoint;
+pub use pausable::{Halt, Pausable};
+pub use relay::{Ended, Listener};
+pub use report::{diverged, lost, paused};

@@ -1,0 +1,471 @@
+//! One run that may pause: what it has done, what it has been answered, and its place in the store.
+//! The store hears nothing of it until its first question.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::future::{BoxFuture, OptionFuture};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::journal::{Asked, Entry, Journal, Standing};
+use super::kept::{Kept, Pauses, Wake};
+use super::origin::{self, Checkpoint, Origin, Version};
+use super::relay::{Ended, Listener, Relay};
+use super::report::{self, Shown};
+use crate::config::Access;
+use crate::digest::sha256;
+use crate::engine::case::Ruled;
+use crate::engine::profile::Profile;
+use crate::engine::request::{Request, RunError};
+use crate::json::Json;
+use crate::outcome::{Answer, ApprovalRequest, CodeError, Outcome, Reply, Status};
+use crate::store::{Answers, Claim, LEASE, Newcomer, Pause, PausedRuns, Written};
+use crate::worker::Repeat;
+use crate::{offload, random};
+
+/// How long a paused run keeps a worker that it could do without.
+const WORKER_TIME: Duration = Duration::from_secs(10);
+
+pub struct Pausable {
+    pub claim: Claim,
+    pub relay: Relay,
+    pub cancel: CancellationToken,
+    pauses: Arc<Pauses>,
+    journal: Mutex<Journal>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    request: Arc<Request>,
+    profile: Option<String>,
+    /// Of the request's host files, as the code gets them.
+    versions: Vec<Option<Version>>,
+    seed: String,
+    /// Until the store has it.
+    checkpoint: Option<Checkpoint>,
+    has_started: bool,
+    is_stored: bool,
+    /// Of the request and its questions.
+    stored_bytes: usize,
+    /// Whether this runner has the lease.
+    is_held: bool,
+    /// This execution ends, and the run stays in the store.
+    is_left: bool,
+    answers: Answers,
+    /// The questions that the store does not have yet.
+    unshown: HashMap<String, Vec<u8>>,
+    /// Why the code cannot be run again, whatever it goes on to do.
+    flaw: Option<String>,
+    /// Why the run cannot go on.
+    obstacle: Option<CodeError>,
+}
+
+/// A run at a point where it can do nothing without an answer.
+pub struct Halt<'a> {
+    /// The ids of the questions.
+    pub open: Vec<String>,
+    pub profile: &'a Profile,
+    pub cancel: &'a CancellationToken,
+    /// If its code has begun: resolves when the worker dies.
+    pub worker: Option<BoxFuture<'a, ()>>,
+    pub has_changed_the_host: bool,
+    pub seconds: f64,
+}
+
+/// How an execution ends early.
+pub type Stop = (Status, CodeError);
+
+impl Pausable {
+    /// A new run.
+    pub fn new(pauses: Arc<Pauses>, listener: Listener) -> Self {
+        let state = State { seed: random::sure_id() + &random::sure_id(), ..State::default() };
+        Self::of(pauses, Claim::first(&random::sure_id()), listener, state)
+    }
+
+    /// A run that was claimed, and is still to be [loaded](Self::load).
+    pub fn claimed(pauses: Arc<Pauses>, claim: Claim, Wake { listener, answers }: Wake) -> Self {
+        let state = State { is_stored: true, is_held: true, answers, ..State::default() };
+        Self::of(pauses, claim, listener, state)
+    }
+
+    fn of(pauses: Arc<Pauses>, claim: Claim, listener: Listener, state: State) -> Self {
+        let (relay, cancel, journal) = (Relay::new(listener), Default::default(), Mutex::default());
+        Self { claim, relay, cancel, pauses, journal, state: state.into() }
+    }
+
+    /// Reads the journal, and returns the request with which the run began, and its session then.
+    pub async fn load(&self) -> Result<(Request, Option<Checkpoint>), RunError> {
+        let run = self.claim.run.clone();
+        let read = self.pauses.with_store(move |store| {
+            let mut parts = store.journal(&run)?.into_iter();
+            let (origin, request, checkpoint) = Origin::read(&mut parts)?;
+            let mut journal = Journal::default();
+            for part in parts {
+                let entries: Vec<Entry> = serde_json::from_slice(&part)?;
+                journal.recall(entries, part.len()).context("its journal is not in order")?;
+            }
+            anyhow::Ok((origin.check_files().err(), origin.seed, request, checkpoint, journal))
+        });
+        let (stale, seed, mut request, mut checkpoint, journal) =
+            read.await.map_err(report::unreadable)?;
+        let why = stale.map(|why| why.to_string()).or(journal.standing.unrepeatable.clone());
+        let obstacle = match journal.in_doubt()[..] {
+            [] => why.as_deref().map(report::lost),
+            ref tools => Some(report::in_doubt(tools)),
+        };
+        if obstacle.is_some() {
+            (request.session, checkpoint) = (None, None);
+        }
+        self.relay.skip(journal.standing.streamed);
+        *self.journal() = journal;
+        let mut state = self.state();
+        (state.seed, state.obstacle, state.stored_bytes) = (seed, obstacle, request.bytes() / 3);
+        Ok((request, checkpoint))
+    }
+
+    /// The run can only end, with this error.
+    pub fn obstruct(&self, error: CodeError) {
+        self.state().obstacle = Some(error);
+    }
+
+    /// Takes its session as it is before the code runs, or why that cannot be had.
+    pub fn set_checkpoint(&self, checkpoint: Result<Checkpoint, String>) {
+        match checkpoint {
+            Ok(checkpoint) => self.state().checkpoint = Some(checkpoint),
+            Err(why) => self.cannot_be_repeated(why),
+        }
+    }
+
+    /// Takes the request as it was admitted. The error says why the run cannot go on.
+    pub async fn begin(&self, request: Arc<Request>, profile: &Profile) -> Result<(), CodeError> {
+        let (given, files) = (request.clone(), request.files.len());
+        let bytes = if files == 0 { 0 } else { usize::MAX };
+        let versions = offload::if_large(bytes, move || origin::versions(&given)).await;
+        self.journal().limit(profile.limits.paused_bytes);
+        let mut state = self.state();
+        (state.request, state.versions) = (request, versions);
+        state.profile = profile.name().map(Into::into);
+        state.obstacle.clone().map_or(Ok(()), Err)
+    }
+
+    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock().expect("not poisoned")
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.state().is_stored
+    }
+
+    /// What a worker needs in order to do as any earlier one did.
+    pub fn repeat(&self) -> Repeat {
+        Repeat { seed: self.state().seed.clone(), readings: self.journal().readings() }
+    }
+
+    /// The hash seed that the code must have: its first, which is `own` if it has not run yet.
+    pub fn hash_seed(&self, own: u32) -> u32 {
+        let mut journal = self.journal();
+        let (hash_seed, standing) = (journal.standing.hash_seed.unwrap_or(own), &journal.standing);
+        let standing = Standing { hash_seed: Some(hash_seed), ..standing.clone() };
+        journal.stand(standing);
+        hash_seed
+    }
+
+    /// From now on only its worker can go on with the run. `why` reads on from "since".
+    pub fn cannot_be_repeated(&self, why: impl Into<String>) {
+        self.state().flaw.get_or_insert(why.into());
+        self.journal().keep_no_answers();
+    }
+
+    /// Opens a question, which is put when the run pauses.
+    pub fn ask(&self, question: ApprovalRequest) -> Asked {
+        let asked = Asked { id: random::sure_id(), reason: question.reason.clone() };
+        let mut state = self.state();
+        let (caller, labels) = (state.request.caller.clone(), state.request.labels.clone());
+        let shown = Json::of(&Shown { question, caller, labels, profile: state.profile.clone() });
+        state.unshown.insert(asked.id.clone(), shown.as_str().into());
+        asked
+    }
+
+    /// The answer to this question about the code, or else the id under which it is open. An answer
+    /// covers only the code that was shown, and the rules that asked.
+    pub fn ask_of_run(&self, question: &ApprovalRequest, ruled: &Ruled) -> Result<Reply, String> {
+        let (source, ruling) = (&ruled.judge.program.source, &ruled.ruling);
+        let digest =
+            sha256(Json::of(&(source, &ruling.reason, ruling.scope(), ruling.needs_reviewer)));
+        let known = self.journal().run_questions().get(&digest).cloned();
+        let asked = known.unwrap_or_else(|| {
+            let asked = self.ask(question.clone());
+            self.journal().asked_of_run(digest, asked.clone());
+            asked
+        });
+        self.reply_to(&asked).ok_or(asked.id)
+    }
+
+    /// A no to the code, with why that was asked. It stands whatever the policies now say.
+    pub fn refusal_of_run(&self) -> Option<(String, Reply)> {
+        let asked = Vec::from_iter(self.journal().run_questions().values().cloned());
+        let answered = asked.into_iter().filter_map(|it| Some((self.reply_to(&it)?, it.reason)));
+        answered.map(|(reply, reason)| (reason, reply)).find(|(_, reply)| !reply.is_yes())
+    }
+
+    /// The code has gone to a worker.
+    pub fn started(&self) {
+        self.state().has_started = true;
+    }
+
+    pub fn reply_to(&self, asked: &Asked) -> Option<Reply> {
+        self.state().answers.get(&asked.id).cloned().map(Reply::Answered)
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        let (journal, state) = ({ self.journal().bytes() }, self.state());
+        let checkpoint = state.checkpoint.as_ref().map_or(0, |it| it.data.len());
+        journal + checkpoint + state.unshown.values().map(Vec::len).sum::<usize>()
+    }
+
+    /// The code is about to run on. If it can write to the host, a crash would leave that unknown.
+    pub async fn go_on(&self, profile: &Profile) -> Result<(), Stop> {
+        let request = self.state().request.clone();
+        let mut mounts = profile.rulebook.config.mounts.iter().chain(&request.mounts);
+        if self.is_stored() && mounts.any(|mount| mount.access == Access::ReadWrite) {
+            self.stand(Some("it may have written to a read-write mount".into()), 0.0);
+        }
+        self.write().await
+    }
+
+    /// Puts what has happened on the disk, once the run is in the store.
+    pub async fn write(&self) -> Result<(), Stop> {
+        if !self.is_stored() || self.journal().is_written() {
+            return Ok(());
+        }
+        let unrepeatable = self.journal().standing.unrepeatable.clone();
+        self.stand(unrepeatable, 0.0);
+        let (claim, entries) = (self.claim.clone(), self.journal().take_unwritten());
+        let append = self.pauses.with_store(move |store| store.append(&claim, encode(&entries)));
+        match append.await {
+            Ok(Written::Done) => Ok(()),
+            Ok(_) => Err(self.leave(Status::Error, report::taken_over())),
+            Err(failure) => Err(self.leave(Status::Error, report::unstored(failure))),
+        }
+    }
+
+    /// Ends the request with the open questions, and returns once any of them has an answer. A run
+    /// that cannot be paused gets a no to each.
+    pub async fn pause(&self, halt: Halt<'_>) -> Result<(), Stop> {
+        let Halt { open, profile, cancel, worker, .. } = halt;
+        let written = halt.has_changed_the_host.then(|| "it wrote to a read-write mount".into());
+        let is_repeatable = self.stand(written, halt.seconds);
+        let (request, limits) = (self.state().request.clone(), &profile.limits);
+        let (who, (wake, mut woken)) =
+            (profile.claimant(request.caller.as_deref()), oneshot::channel());
+        let (claim, hold) = (self.claim.clone(), self.pauses.budget.hold(&who));
+        let seconds = match request.session {
+            _ if !is_repeatable => limits.paused_seconds,
+            Some(_) => limits.paused_seconds.min(limits.session_idle_seconds),
+            None => limits.paused_seconds.min(WORKER_TIME.as_secs_f64()),
+        };
+        // Before the store knows, so that whoever resumes at once finds it.
+        let is_kept = (worker.is_some() || request.session.is_some())
+            && self.pauses.keep(Kept {
+                claim,
+                who,
+                request,
+                is_repeatable,
+                cancel: cancel.clone(),
+                wake,
+            });
+        let stored = match is_kept || is_repeatable {
+            true => self.store(&open, profile, is_repeatable).await,
+            false => Ok(Err("sessions")),
+        };
+        let Ok(Ok(shown)) = stored else {
+            self.pauses.take(&self.claim);
+            let limit = stored?.expect_err("it was not stored");
+            let no =
+                Answer::no(format!("nobody was asked, since pausing would pass limits.{limit}"));
+            self.state().answers.extend(open.into_iter().map(|id| (id, no.clone())));
+            return Ok(());
+        };
+        let (id, text_chars) = (self.claim.run.clone(), limits.text_chars);
+        self.relay.reply(offload::run(move || report::paused(&id, shown, text_chars, hold)).await);
+
+        let mut wake = tokio::select! {
+            biased;
+            wake = &mut woken => Some(wake),
+            () = cancel.cancelled() => None,
+            () = self.pauses.closing.cancelled() => None,
+            () = tokio::time::sleep(Duration::from_secs_f64(seconds)) => None,
+            Some(()) = OptionFuture::from(worker) => None,
+        };
+        if wake.is_none() && self.pauses.take(&self.claim).is_none() {
+            wake = Some(woken.await);
+        }
+        if let Some(Ok(Wake { listener, answers })) = wake {
+            self.relay.attach(listener);
+            let mut state = self.state();
+            state.answers.extend(answers);
+            state.is_held = true;
+            return Ok(());
+        }
+        match cancel.is_cancelled() {
+            true => Ok(()),
+            false => Err(self.leave(Status::Paused, CodeError::new("Paused", ""))),
+        }
+    }
+
+    /// Renews the lease whenever this runner has it, and stops a run that it has lost. Never returns.
+    pub async fn keep_claim<T>(&self) -> T {
+        loop {
+            let is_lost = tokio::select! {
+                () = self.relay.deserted.cancelled(), if !self.cancel.is_cancelled() => true,
+                () = tokio::time::sleep(LEASE / 3) => self.state().is_held && {
+                    let claim = self.claim.clone();
+                    matches!(self.pauses.with_store(move |it| it.renew(&claim)).await, Ok(Written::Lost))
+                },
+            };
+            if is_lost {
+                self.state().is_left = true;
+                self.cancel.cancel();
+            }
+        }
+    }
+
+    /// Corrects the outcome of an execution that never came as far as an earlier one.
+    pub fn amend(&self, outcome: &mut Outcome) {
+        let has_begun = self.state().has_started;
+        if outcome.status == Status::Paused {
+            outcome.error = None;
+        }
+        let journal = self.journal();
+        if !journal.is_catching_up() {
+            return;
+        }
+        outcome.tool_calls = journal.past_calls();
+        let how = match (outcome.status, &outcome.error) {
+            _ if !has_begun => return,
+            (Status::Ok, _) => "ended before it had made its earlier calls".into(),
+            (Status::Error | Status::Timeout, Some(error)) if error.kind != "Diverged" => {
+                format!("stopped before it had made its earlier calls ({})", error.kind)
+            }
+            _ => return,
+        };
+        (outcome.status, outcome.result) = (Status::Error, None);
+        outcome.error = Some(report::diverged(&how));
+    }
+
+    /// Deletes the run from the store, unless a later `resume` is to find it, and answers the request.
+    pub async fn finish(&self, ended: Ended) {
+        let (is_stored, is_held, is_left) = {
+            let state = self.state();
+            (state.is_stored, state.is_held, state.is_left)
+        };
+        let stays = match &ended {
+            Ok(outcome) if outcome.value.status == Status::Cancelled => {
+                is_left || self.pauses.closing.is_cancelled()
+            }
+            Ok(_) => is_left,
+            Err(_) => true,
+        };
+        if is_stored && (is_held || !stays) {
+            let claim = self.claim.clone();
+            // After a failure, the lease lapses or the run expires.
+            let last =
+                move |it: &PausedRuns| if stays { it.release(&claim) } else { it.end(&claim) };
+            let _ = self.pauses.with_store(last).await;
+        }
+        self.relay.reply(ended);
+    }
+
+    /// Writes the run with these open questions, and returns what each shows. The inner error names
+    /// a limit that this would pass.
+    async fn store(
+        &self,
+        open: &[String],
+        profile: &Profile,
+        is_repeatable: bool,
+    ) -> Result<Result<Vec<(String, Vec<u8>)>, &'static str>, Stop> {
+        let limits = profile.limits.clone();
+        let (questions, first, stored_bytes) = {
+            let mut state = self.state();
+            let mut unshown = std::mem::take(&mut state.unshown);
+            let questions = Vec::from_iter(open.iter().map(|id| (id.clone(), unshown.remove(id))));
+            let checkpoint = state.checkpoint.take();
+            let first =
+                || (state.request.clone(), state.seed.clone(), checkpoint, state.versions.clone());
+            (questions, (!state.is_stored).then(first), state.stored_bytes)
+        };
+        let (claim, name) = (self.claim.clone(), profile.name().map(String::from));
+        let entries = self.journal().take_unwritten();
+        let write = self.pauses.with_store(move |store| {
+            let shown = questions.iter().filter_map(|(_, shown)| shown.as_ref());
+            let mut bytes = stored_bytes + shown.map(Vec::len).sum::<usize>();
+            let (mut parts, mut newcomer) = (Vec::new(), None);
+            if let Some((request, seed, checkpoint, versions)) = first {
+                let saved = checkpoint.as_ref().map_or(0, |it| it.data.len());
+                let room = limits.paused_bytes.saturating_sub(bytes + request.bytes());
+                parts = Origin::parts(&request, name.clone(), seed, checkpoint, &versions, room)?;
+                bytes += parts.iter().map(Vec::len).sum::<usize>() - saved;
+                newcomer = Some(Newcomer {
+                    caller: request.caller.clone(),
+                    profile: name,
+                    most_runs: limits.paused_runs,
+                    most_bytes: limits.total_paused_bytes,
+                });
+            }
+            if bytes > limits.paused_bytes {
+                return Ok((Written::Full("paused_bytes"), Vec::new(), bytes, entries));
+            }
+            parts.push(encode(&entries));
+            let lasts = Duration::from_secs_f64(limits.paused_seconds);
+            let pause = Pause { newcomer, parts, questions, stays_held: !is_repeatable, lasts };
+            let (written, shown) = store.pause(&claim, &pause)?;
+            anyhow::Ok((written, shown, bytes, entries))
+        });
+        // After a failure it may have been stored all the same, so this execution must not go on.
+        match write.await.map_err(|cause| self.leave(Status::Error, report::unstored(cause)))? {
+            (Written::Done, shown, bytes, _) => {
+                let mut state = self.state();
+                (state.is_stored, state.is_held, state.stored_bytes) =
+                    (true, !is_repeatable, bytes);
+                Ok(Ok(shown))
+            }
+            (Written::Full(limit), .., entries) => {
+                self.journal().put_back(entries);
+                if !self.is_stored() && self.state().request.session.is_some() {
+                    self.cannot_be_repeated("its session was not stored");
+                }
+                Ok(Err(limit))
+            }
+            (Written::Lost, ..) => Err(self.leave(Status::Error, report::taken_over())),
+        }
+    }
+
+    /// Notes how far the run has come, and says whether its code could be run again.
+    fn stand(&self, unrepeatable: Option<String>, seconds: f64) -> bool {
+        let (flaw, mut journal) = (self.state().flaw.clone(), self.journal());
+        let too_large = || "its tools' answers are larger than limits.paused_bytes".into();
+        let unrepeatable = unrepeatable.or(flaw).or(journal.lacks_answers().then(too_large));
+        let (is_repeatable, last) = (unrepeatable.is_none(), journal.standing.clone());
+        let (streamed, seconds) = (self.relay.streamed(), seconds.max(last.seconds));
+        journal.stand(Standing { streamed, seconds, unrepeatable, ..last });
+        is_repeatable
+    }
+
+    fn leave(&self, status: Status, error: CodeError) -> Stop {
+        self.state().is_left = true;
+        (status, error)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("not poisoned")
+    }
+}
+
+fn encode(entries: &[Entry]) -> Vec<u8> {
+    serde_json::to_vec(entries).expect("entries have a JSON form")
+}

@@ -1,0 +1,373 @@
+//! Paused runs: each one's journal, its questions, and which runner may go on with it.
+//!
+//! A run has a generation, which grows when another runner takes it over. Every write names the
+//! generation, so a runner that has lost a run can record no further call, and so makes none. The
+//! lease only keeps a run from being taken from a runner that is alive.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::connection::Connection;
+use super::connection::Value::{Bytes, Integer, Text};
+use super::pool::{Failed, Store};
+use crate::digest::sha256;
+use crate::outcome::Answer;
+
+/// How long a runner that has stopped renewing still holds a run.
+pub const LEASE: Duration = Duration::from_secs(3);
+/// Expired runs that one sweep deletes.
+const SWEPT: i64 = 16;
+
+#[derive(Clone)]
+pub struct PausedRuns(Arc<Store>);
+
+/// The right to go on with a run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub run: String,
+    generation: i64,
+}
+
+/// By a question's id.
+pub type Answers = BTreeMap<String, Answer>;
+
+/// The id of each open question, and what it shows.
+pub type Open = Vec<(String, Vec<u8>)>;
+
+/// A run as it pauses.
+pub struct Pause {
+    /// Present the first time.
+    pub newcomer: Option<Newcomer>,
+    /// What the journal has gained.
+    pub parts: Vec<Vec<u8>>,
+    /// The id of each open question, and what it shows if it is new.
+    pub questions: Vec<(String, Option<Vec<u8>>)>,
+    /// No other runner can go on with it, so the lease is kept.
+    pub stays_held: bool,
+    pub lasts: Duration,
+}
+
+/// Whose run it is, and how much that caller may keep.
+pub struct Newcomer {
+    pub caller: Option<String>,
+    pub profile: Option<String>,
+    pub most_runs: usize,
+    pub most_bytes: u64,
+}
+
+/// What became of a write.
+#[derive(Debug, PartialEq)]
+pub enum Written {
+    Done,
+    /// The run has been taken over, or has expired.
+    Lost,
+    /// The caller's paused runs have reached the limit with this name.
+    Full(&'static str),
+}
+
+/// A wish to go on with a run.
+#[derive(Clone)]
+pub struct Bid {
+    pub run: String,
+    pub caller: Option<String>,
+    /// If present, the run must have this profile, where `None` is the top level.
+    pub profile: Option<Option<String>>,
+    pub answers: Vec<(String, Answer)>,
+    /// The claim under which this runner still has the run's worker.
+    pub kept: Option<Claim>,
+}
+
+pub enum Claimed {
+    /// With every answer so far, and the size of the journal.
+    Granted(Claim, Answers, usize),
+    /// None of its open questions has an answer.
+    Waiting(Open),
+    /// Another runner has it until then, by the store's clock.
+    Held {
+        until: i64,
+        is_paused: bool,
+    },
+    Expired,
+    Unknown,
+    /// An answer cannot be taken, for this reason.
+    BadAnswer(String),
+}
+
+struct Question {
+    id: String,
+    is_open: bool,
+    answer: Option<Answer>,
+}
+
+impl Claim {
+    /// That of the runner on which the run began.
+    pub fn first(run: &str) -> Self {
+        Self { run: run.into(), generation: 0 }
+    }
+
+    /// Locks the run, and does `work` at the store's time unless the claim is lost.
+    fn fenced(
+        &self,
+        connection: &mut dyn Connection,
+        work: impl FnOnce(&mut dyn Connection, i64) -> Result<()>,
+    ) -> Result<Written> {
+        let now = lock(connection, &self.run)?;
+        let sql = "SELECT generation FROM codeward_paused WHERE id = $1";
+        match connection.query(sql, &[Text(&self.run)])? == Some(self.generation) {
+            true => work(connection, now).map(|()| Written::Done),
+            false => Ok(Written::Lost),
+        }
+    }
+}
+
+impl PausedRuns {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self(store)
+    }
+
+    /// Also returns the open questions, if it was written.
+    pub fn pause(&self, claim: &Claim, pause: &Pause) -> Result<(Written, Open), Failed> {
+        let shown = pause.questions.iter().filter_map(|(_, shown)| shown.as_ref());
+        let shown_bytes: usize = shown.map(Vec::len).sum();
+        let bytes = shown_bytes + pause.parts.iter().map(Vec::len).sum::<usize>();
+        self.0.transact(|connection| {
+            if let Some(newcomer) = &pause.newcomer
+                && let Some(limit) = admit(connection, claim, newcomer, bytes as u64)?
+            {
+                return Ok((Written::Full(limit), Open::new()));
+            }
+            let written = claim.fenced(connection, |connection, now| {
+                append(connection, &claim.run, &pause.parts)?;
+                ask(connection, &claim.run, &pause.questions, now)?;
+                let held_until = if pause.stays_held { after(now, LEASE) } else { 0 };
+                let sql = "UPDATE codeward_paused SET is_paused = 1, held_until = $2, \
+                           expires_at = $3, bytes = bytes + $4 WHERE id = $1";
+                let (expires_at, bytes) = (after(now, pause.lasts), shown_bytes as i64);
+                let values =
+                    [Text(&claim.run), Integer(held_until), Integer(expires_at), Integer(bytes)];
+                connection.query(sql, &values).map(drop)
+            })?;
+            Ok((written, open(connection, &claim.run)?))
+        })
+    }
+
+    /// Adds to the journal of a run that is going on.
+    pub fn append(&self, claim: &Claim, part: Vec<u8>) -> Result<Written, Failed> {
+        self.0.transact(|it| claim.fenced(it, |it, _| append(it, &claim.run, &[part])))
+    }
+
+    /// Extends the lease, unless it has been given up.
+    pub fn renew(&self, claim: &Claim) -> Result<Written, Failed> {
+        self.lease(claim, |now| after(now, LEASE))
+    }
+
+    /// Leaves the run for the next `resume`.
+    pub fn release(&self, claim: &Claim) -> Result<Written, Failed> {
+        self.lease(claim, |_| 0)
+    }
+
+    /// Deletes all that is stored of a run.
+    pub fn end(&self, claim: &Claim) -> Result<Written, Failed> {
+        self.0.transact(|it| claim.fenced(it, |it, _| delete(it, &claim.run)))
+    }
+
+    /// Puts the answers on record, and takes the run if there is anything to go on with.
+    pub fn claim(&self, bid: &Bid) -> Result<Claimed, Failed> {
+        self.0.transact(|connection| claim(connection, bid))
+    }
+
+    /// The parts of a run's journal, oldest first.
+    pub fn journal(&self, run: &str) -> Result<Vec<Vec<u8>>, Failed> {
+        self.0.transact(|connection| {
+            let sql = "SELECT part FROM codeward_journal WHERE run = $1 ORDER BY number";
+            connection.rows(sql, &[Text(run)])?.into_iter().map(|mut row| row.bytes()).collect()
+        })
+    }
+
+    /// Deletes some expired runs, and says whether there may be more.
+    pub fn sweep(&self) -> Result<bool, Failed> {
+        self.0.transact(|connection| {
+            let now = lock(connection, "sweep")?;
+            let sql = format!(
+                "SELECT id FROM codeward_paused WHERE expires_at <= $1 AND held_until <= $1 \
+                 LIMIT $2 {}",
+                connection.dialect().unless_busy
+            );
+            let expired = connection.rows(&sql, &[Integer(now), Integer(SWEPT)])?;
+            let is_full = expired.len() as i64 == SWEPT;
+            expired.into_iter().try_for_each(|mut row| delete(connection, &row.text()?))?;
+            Ok(is_full)
+        })
+    }
+
+    fn lease(&self, claim: &Claim, until: fn(i64) -> i64) -> Result<Written, Failed> {
+        let sql = "UPDATE codeward_paused SET held_until = $2 WHERE id = $1 AND held_until > 0";
+        let set = |it: &mut dyn Connection, now| {
+            it.query(sql, &[Text(&claim.run), Integer(until(now))]).map(drop)
+        };
+        self.0.transact(|connection| claim.fenced(connection, set))
+    }
+}
+
+/// Makes the run's row, or names the limit that forbids it.
+fn admit(
+    connection: &mut dyn Connection,
+    claim: &Claim,
+    newcomer: &Newcomer,
+    bytes: u64,
+) -> Result<Option<&'static str>> {
+    let (owner, profile) = (name(&newcomer.caller), name(&newcomer.profile));
+    let now = lock(connection, &owner)?;
+    let sql = "SELECT count(*), CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM codeward_paused \
+               WHERE owner = $1 AND expires_at > $2";
+    for mut kept in connection.rows(sql, &[Text(&owner), Integer(now)])? {
+        if kept.integer()? as usize >= newcomer.most_runs {
+            return Ok(Some("paused_runs"));
+        }
+        if kept.integer()? as u64 + bytes > newcomer.most_bytes {
+            return Ok(Some("total_paused_bytes"));
+        }
+    }
+    let sql = "INSERT INTO codeward_paused VALUES ($1, $2, $3, $4, 0, 0, 0, 0, 0)";
+    let values = [Text(&claim.run), Text(&owner), Text(&profile), Integer(claim.generation)];
+    connection.query(sql, &values).map(|_| None)
+}
+
+fn append(connection: &mut dyn Connection, run: &str, parts: &[Vec<u8>]) -> Result<()> {
+    for part in parts {
+        let sql = "UPDATE codeward_paused SET parts = parts + 1, bytes = bytes + $2 WHERE id = $1 \
+                   RETURNING parts";
+        let number = connection.query(sql, &[Text(run), Integer(part.len() as i64)])?;
+        let values = [Text(run), Integer(number.unwrap_or_default()), Bytes(part)];
+        connection.query("INSERT INTO codeward_journal VALUES ($1, $2, $3)", &values)?;
+    }
+    Ok(())
+}
+
+/// Makes `open` the run's open questions.
+fn ask(
+    connection: &mut dyn Connection,
+    run: &str,
+    open: &[(String, Option<Vec<u8>>)],
+    now: i64,
+) -> Result<()> {
+    connection.query("UPDATE codeward_questions SET place = 0 WHERE run = $1", &[Text(run)])?;
+    for (place, (id, shown)) in (1..).zip(open) {
+        match shown {
+            Some(shown) => connection.query(
+                "INSERT INTO codeward_questions VALUES ($1, $2, $3, $4, NULL, $5)",
+                &[Text(id), Text(run), Integer(place), Integer(now), Bytes(shown)],
+            ),
+            None => connection.query(
+                "UPDATE codeward_questions SET place = $2 WHERE id = $1",
+                &[Text(id), Integer(place)],
+            ),
+        }?;
+    }
+    Ok(())
+}
+
+fn claim(connection: &mut dyn Connection, bid: &Bid) -> Result<Claimed> {
+    let (run, now) = (Text(&bid.run), lock(connection, &bid.run)?);
+    let sql = "SELECT profile, generation, is_paused, held_until, expires_at, bytes \
+               FROM codeward_paused WHERE id = $1 AND owner = $2";
+    let Some(mut row) = connection.rows(sql, &[run, Text(&name(&bid.caller))])?.pop() else {
+        return Ok(Claimed::Unknown);
+    };
+    let profile = row.text()?;
+    if bid.profile.as_ref().is_some_and(|wanted| name(wanted) != profile) {
+        return Ok(Claimed::Unknown);
+    }
+    let mut claim = Claim { run: bid.run.clone(), generation: row.integer()? };
+    let (is_paused, until) = (row.integer()? == 1, row.integer()?);
+    let is_ours = is_paused && bid.kept.as_ref() == Some(&claim);
+    if until > now && !is_ours {
+        return Ok(Claimed::Held { until, is_paused });
+    }
+    if row.integer()? <= now {
+        return Ok(Claimed::Expired);
+    }
+
+    let mut questions = questions(connection, &bid.run)?;
+    if let Some(problem) = answer(connection, &mut questions, &bid.answers)? {
+        return Ok(Claimed::BadAnswer(problem));
+    }
+    if is_paused && !questions.iter().any(|it| it.is_open && it.answer.is_some()) {
+        return open(connection, &bid.run).map(Claimed::Waiting);
+    }
+    claim.generation += i64::from(!is_ours);
+    let sql = "UPDATE codeward_paused SET generation = $2, is_paused = 0, held_until = $3 \
+               WHERE id = $1";
+    connection.query(sql, &[run, Integer(claim.generation), Integer(after(now, LEASE))])?;
+    let answers = questions.into_iter().filter_map(|it| Some((it.id, it.answer?)));
+    Ok(Claimed::Granted(claim, answers.collect(), row.integer()? as usize))
+}
+
+fn open(connection: &mut dyn Connection, run: &str) -> Result<Open> {
+    let sql =
+        "SELECT id, shown FROM codeward_questions WHERE run = $1 AND place > 0 ORDER BY place";
+    let rows = connection.rows(sql, &[Text(run)])?.into_iter();
+    rows.map(|mut row| Ok((row.text()?, row.bytes()?))).collect()
+}
+
+fn questions(connection: &mut dyn Connection, run: &str) -> Result<Vec<Question>> {
+    let sql = "SELECT id, place, answer FROM codeward_questions WHERE run = $1";
+    let rows = connection.rows(sql, &[Text(run)])?.into_iter();
+    let read = rows.map(|mut row| {
+        let (id, is_open, answer) = (row.text()?, row.integer()? > 0, row.bytes()?);
+        let answer = (!answer.is_empty()).then(|| serde_json::from_slice(&answer)).transpose()?;
+        Ok(Question { id, is_open, answer })
+    });
+    read.collect()
+}
+
+/// Records all of `given`, or none and why. A question's first answer stands, and may be repeated.
+fn answer(
+    connection: &mut dyn Connection,
+    questions: &mut [Question],
+    given: &[(String, Answer)],
+) -> Result<Option<String>> {
+    let mut new = Vec::new();
+    for (id, answer) in given {
+        let found = questions.iter_mut().find(|it| it.id == *id);
+        match found.filter(|it| it.is_open || it.answer.is_some()).map(|it| &mut it.answer) {
+            None => return Ok(Some(format!("this run has no open question {id:.64?}"))),
+            Some(Some(first)) if first.approved == answer.approved => {}
+            Some(Some(_)) => {
+                return Ok(Some(format!("the question {id:?} has been answered otherwise")));
+            }
+            Some(empty) => new.push((id, serde_json::to_vec(empty.insert(answer.clone()))?)),
+        }
+    }
+    for (id, answer) in new {
+        let sql = "UPDATE codeward_questions SET answer = $2 WHERE id = $1";
+        connection.query(sql, &[Text(id), Bytes(&answer)])?;
+    }
+    Ok(None)
+}
+
+fn delete(connection: &mut dyn Connection, run: &str) -> Result<()> {
+    let statements = [
+        "DELETE FROM codeward_paused WHERE id = $1",
+        "DELETE FROM codeward_journal WHERE run = $1",
+        "DELETE FROM codeward_questions WHERE run = $1",
+    ];
+    statements.iter().try_for_each(|sql| connection.query(sql, &[Text(run)]).map(drop))
+}
+
+/// Returns the store's time.
+fn lock(connection: &mut dyn Connection, subject: &str) -> Result<i64> {
+    connection.lock(i64::from_str_radix(&sha256(subject)[..15], 16)?)
+}
+
+/// A caller or profile as the tables name it, whatever characters it has.
+fn name(of: &Option<String>) -> String {
+    of.as_ref().map(sha256).unwrap_or_default()
+}
+
+fn after(now: i64, time: Duration) -> i64 {
+    now + time.as_millis() as i64
+}

@@ -1,0 +1,230 @@
+"""Makes chance and clocks come out the same when a paused run's code is run again.
+
+Random bytes follow from a seed. Readings of clocks go to the runner ahead of the next tool call,
+and come back with the code. Both are counted by the place in the code that asks, and not at all
+while a library is imported, since another worker may have it loaded already.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+import time
+
+from .channel import IDLE, READINGS, Channel
+from .hooks import when_imported
+from .values import encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any
+
+_READINGS_AT_ONE_PLACE, _READINGS_IN_ALL, _READINGS_IN_A_FRAME = 100_000, 250_000, 10_000
+_CLOCKS = ("time", "monotonic", "perf_counter", "process_time")
+# How many arguments each takes before the time that it may be given.
+_OF_NOW = {"localtime": 0, "gmtime": 0, "ctime": 0, "asctime": 0, "strftime": 1}
+_REAL = {name: getattr(time, f"{name}_ns") for name in _CLOCKS}
+_urandom = os.urandom
+_imports_under_way = sys.modules["_frozen_importlib"]._module_locks
+
+_record: Record | None = None
+# In nanoseconds: the time spent paused, and what keeps each clock in step with its earlier readings.
+_paused = 0
+_shifts = dict.fromkeys(_CLOCKS, 0)
+_originals: list[object] = []
+
+
+class Record:
+    """What one run has read, and is to read again."""
+
+    def __init__(self, channel: Channel, order: dict[str, Any]) -> None:
+        self._channel = channel
+        self._key = bytes.fromhex(order["repeat"]["seed"])
+        self._own_modules = set(order["helpers"])
+        self._counts: dict[str, int] = {}
+        self._total = 0
+        self._earlier: dict[str, list[int]] = {}
+        self._unsent: dict[str, list[int]] = {}
+        for place, values in order["repeat"]["readings"]:
+            self._earlier.setdefault(place, []).extend(values)
+
+    def is_importing(self) -> bool:
+        return bool(_imports_under_way) and not self._own_modules.issuperset(_imports_under_way)
+
+    def reading(self, place: str, now: int) -> int:
+        count = self._counts[place] = self._counts.get(place, 0) + 1
+        if count > _READINGS_AT_ONE_PLACE:
+            return now
+        self._total += 1
+        earlier = self._earlier.get(place, ())
+        if count <= len(earlier):
+            return earlier[count - 1]
+        if self._total <= _READINGS_IN_ALL:
+            self._unsent.setdefault(place, []).append(now)
+        return now
+
+    def random_bytes(self, place: str, size: int) -> bytes:
+        from _blake2 import blake2b
+
+        count = self._counts[place] = self._counts.get(place, 0) + 1
+        names = (f"{place} {count} {block}".encode() for block in range(-(-size // 64)))
+        return b"".join(blake2b(name, key=self._key).digest() for name in names)[:size]
+
+    def send_readings(self) -> None:
+        while self._unsent:
+            place, values = self._unsent.popitem()
+            for start in range(0, len(values), _READINGS_IN_A_FRAME):
+                part = values[start : start + _READINGS_IN_A_FRAME]
+                self._channel.send(READINGS, 0, encode([place, part]))
+
+
+def begin(channel: Channel, order: dict[str, Any], is_first: bool) -> None:
+    global _record
+    if not _originals:
+        _install()
+    _record = record = Record(channel, order)
+    channel.before_call, channel.when_probed = record.send_readings, _report_when_idle
+    for name in ("random", "numpy.random"):
+        # A session's generators go on from where its earlier calls left them.
+        if not record.reading(name, int(not is_first and name in sys.modules)):
+            when_imported(name, _seed)
+
+
+def end(channel: Channel) -> None:
+    global _record
+    _record = channel.before_call = channel.when_probed = None
+
+
+def _report_when_idle(channel: Channel, loop: Any) -> None:
+    """Tells the runner once the code has made every call that it can without an answer."""
+
+    def look() -> None:
+        global _paused
+        if loop._ready:
+            loop.call_soon(look)
+            return
+        # The runner answers when the run goes on. The wait must not use up the code's time-outs.
+        since = _REAL["monotonic"]()
+        channel.ask(IDLE, b"")
+        _paused += _REAL["monotonic"]() - since
+
+    if hasattr(loop, "_ready") and loop.is_running():
+        loop.call_soon_threadsafe(look)
+    else:
+        channel.send(IDLE, 0, b"")
+
+
+def _read(clock: str, caller: FrameType) -> int:
+    now: int = _REAL[clock]()
+    if clock in ("monotonic", "perf_counter"):
+        now -= _paused
+    module = caller.f_globals.get("__name__")
+    # The loop's timers must run on, however quickly the earlier answers come.
+    if module == "asyncio.base_events":
+        return now
+    now += _shifts[clock]
+    if _record is None or _record.is_importing():
+        return now
+    value = _record.reading(f"{clock} {module!s:.200} {caller.f_lineno}", now)
+    if clock != "time":
+        _shifts[clock] += value - now
+    return value
+
+
+def _random_bytes(size: int, /) -> bytes:
+    fresh = _urandom(size)
+    if _record is None or _record.is_importing():
+        return fresh
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__") != "__main__":
+        frame = frame.f_back
+    return _record.random_bytes(f"line {frame and frame.f_lineno}", len(fresh))
+
+
+def _seed(module: Any) -> None:
+    if _record:
+        seed = _record.random_bytes(module.__name__, 32)
+        module.seed(seed if module.__name__ == "random" else list(seed))
+
+
+class _StandIn:
+    """Takes a built-in function's place. Like one, it is no method when a class holds it."""
+
+    def __init__(self, module: Any, name: str, function: Callable[..., object]) -> None:
+        self._original, self._function = getattr(module, name), function
+        self.__module__, self.__name__, self.__qualname__ = module.__name__, name, name
+        self.__doc__ = self._original.__doc__
+        setattr(module, name, self)
+
+    def __call__(self, *arguments: object) -> object:
+        return self._function(sys._getframe(1), *arguments)
+
+    def __repr__(self) -> str:
+        return repr(self._original)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def _install() -> None:
+    _originals.append(_urandom)
+    for clock in _CLOCKS:
+        _StandIn(time, f"{clock}_ns", lambda caller, clock=clock: _read(clock, caller))
+        _StandIn(time, clock, lambda caller, clock=clock: _read(clock, caller) / 1e9)
+    localtime = time.localtime
+    for name, before in _OF_NOW.items():
+        as_time = localtime if name in ("asctime", "strftime") else int
+        _StandIn(time, name, _of_now(getattr(time, name), before, as_time))
+    _StandIn(os, "urandom", lambda _, size: _random_bytes(size))
+    when_imported("random", _adapt_random)
+    when_imported("datetime", _adapt_datetime)
+
+
+def _of_now(function: Any, before: int, as_time: Callable[[int], object]) -> Callable[..., object]:
+    def call(caller: FrameType, *arguments: object) -> object:
+        if len(arguments) == before or (as_time is int and arguments == (None,)):
+            arguments = (*arguments[:before], as_time(_read("time", caller) // 10**9))
+        return function(*arguments)
+
+    return call
+
+
+def _adapt_random(random: Any) -> None:
+    usual = random.Random.seed
+
+    def seed(self: object, a: object = None, version: int = 2) -> None:
+        usual(self, _random_bytes(32) if a is None else a, version)
+
+    random._urandom, random.Random.seed = _random_bytes, seed
+    random.seed = random._inst.seed
+
+
+def _adapt_datetime(datetime: Any) -> None:
+    """The classes are written in C and read the system's clock. They stay the same classes."""
+
+    def at(cls: Any, zone: object) -> Any:
+        seconds, rest = divmod(_read("time", sys._getframe(2)), 10**9)
+        return cls.fromtimestamp(seconds, zone).replace(microsecond=rest // 1000)
+
+    def now(cls: Any, tz: object = None) -> Any:
+        return at(cls, tz)
+
+    def utcnow(cls: Any) -> Any:
+        return at(cls, datetime.timezone.utc).replace(tzinfo=None)
+
+    def today(cls: Any) -> Any:
+        return cls.fromtimestamp(_read("time", sys._getframe(1)) / 1e9)
+
+    for cls, method in (
+        (datetime.datetime, now),
+        (datetime.datetime, utcnow),
+        (datetime.date, today),
+    ):
+        (attributes,) = gc.get_referents(vars(cls))
+        # Code that has run may still point at the original, without owning it.
+        _originals.append(attributes[method.__name__])
+        attributes[method.__name__] = classmethod(method)
+    getattr(sys, "_clear_internal_caches", getattr(sys, "_clear_type_cache", None))()  # type: ignore[misc]

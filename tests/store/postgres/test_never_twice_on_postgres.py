@@ -1,0 +1,3 @@
+"""The same crashes, with this folder's store."""
+
+from test_never_twice import *  # noqa: F403
