@@ -38,9 +38,15 @@ def ledger():
 @pytest.fixture
 def desk(serve, store, state, ledger):
     """Starts a runner on this test's store, with tools that write in its ledger."""
+    started = []
 
     def start(config="", env=None, ledger=ledger):
         approval = "" if "[policies.approval]" in config else PER_CALL
-        return Desk(serve(config + approval + store, env={**state, **(env or {})}), ledger)
+        started.append(Desk(serve(config + approval + store, env={**state, **(env or {})}), ledger))
+        return started[-1]
 
-    return start
+    yield start
+    # No paused run may keep a runner from stopping.
+    for client in [one.client for one in started if one.client.process.poll() is None]:
+        client.process.stdin.close()
+        assert client.process.wait(timeout=60) == 0

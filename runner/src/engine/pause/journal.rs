@@ -334,3 +334,64 @@ impl Journal {
         self.unwritten.push(entry);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Few kinds, so that many calls are alike.
+    fn call(kind: u8) -> Call {
+        Call { name: "tool".into(), arguments: Json::of(&kind) }
+    }
+
+    /// The journal of these calls after a trip through the store, if their answers came in `order`.
+    fn stored(kinds: &[u8], order: &[usize]) -> Journal {
+        let mut first = Journal::default();
+        first.limit(usize::MAX);
+        for (index, kind) in kinds.iter().enumerate() {
+            assert!(first.called(&call(*kind)));
+            first.decided(index, Decided { is_made: true, ..Decided::default() });
+        }
+        order.iter().for_each(|&it| first.ended(it, Status::Ok, &Ok(Json::of(&(kinds[it], it)))));
+        let (text, mut again) = (Json::of(&first.take_unwritten()), Journal::default());
+        again.recall(text.to().unwrap(), 0).unwrap();
+        again
+    }
+
+    fn calls() -> impl Strategy<Value = (Vec<u8>, Vec<usize>, Vec<u8>)> {
+        prop::collection::vec(0..3u8, 1..12).prop_flat_map(|kinds| {
+            let order = Just(Vec::from_iter(0..kinds.len())).prop_shuffle();
+            (Just(kinds.clone()), order, Just(kinds).prop_shuffle())
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn calls_in_any_order_get_their_own_answers_in_the_first_order((kinds, order, again) in calls()) {
+            let mut journal = stored(&kinds, &order);
+            for (index, kind) in again.iter().enumerate() {
+                prop_assert!(journal.next_answer().is_none());
+                prop_assert!(!journal.called(&call(9)), "a new call came before an earlier one");
+                prop_assert!(journal.called(&call(*kind)));
+                prop_assert!(matches!(journal.take_past(index), Some(Recalled::Decided(_))));
+            }
+            for first_index in order {
+                let (index, _, answer) = journal.next_answer().unwrap();
+                prop_assert_eq!(answer.unwrap(), Json::of(&(again[index], first_index)));
+            }
+            prop_assert!(!journal.is_catching_up() && journal.is_written());
+            prop_assert!(journal.called(&call(kinds[0])) && !journal.is_past(kinds.len()));
+        }
+
+        #[test]
+        fn each_call_without_an_answer_is_in_doubt((kinds, order, _) in calls(), answered in 0..12usize) {
+            let answered = &order[..answered.min(order.len())];
+            prop_assert_eq!(stored(&kinds, answered).in_doubt().len(), kinds.len() - answered.len());
+        }
+    }
+}

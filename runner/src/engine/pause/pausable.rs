@@ -270,15 +270,9 @@ impl Pausable {
             None => limits.paused_seconds.min(WORKER_TIME.as_secs_f64()),
         };
         // Before the store knows, so that whoever resumes at once finds it.
-        let is_kept = (worker.is_some() || request.session.is_some())
-            && self.pauses.keep(Kept {
-                claim,
-                who,
-                request,
-                is_repeatable,
-                cancel: cancel.clone(),
-                wake,
-            });
+        let has_state = worker.is_some() || request.session.is_some();
+        let kept = Kept { claim, who, request, is_repeatable, cancel: cancel.clone(), wake };
+        let is_kept = has_state.then_some(kept).is_some_and(|kept| self.pauses.keep(kept));
         let stored = match is_kept || is_repeatable {
             true => self.store(&open, profile, is_repeatable).await,
             false => Ok(Err("sessions")),
