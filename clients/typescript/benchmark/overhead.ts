@@ -20,6 +20,8 @@ class RawLines {
   readonly #child = spawn(process.env.CODEWARD_BIN ?? "codeward", ["serve"], {
     env: { ...process.env, CODEWARD_LOG: "warn" },
     stdio: ["pipe", "pipe", "inherit"],
+    // As the client does. The kernel shares out the cores by session.
+    detached: true,
   });
   #onReply: (line: string) => void = () => undefined;
 

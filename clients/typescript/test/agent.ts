@@ -68,19 +68,18 @@ export class Chat {
       .flatMap((part) => (part.type === "tool-result" ? [part.output] : []));
   }
 
-  /** Runs the agent until it is done or needs approval. The history goes through JSON. */
-  async go(abortSignal = new AbortController().signal): Promise<void> {
-    const { pauses, streams, settings } = this.options;
+  get agent() {
+    const { pauses, settings } = this.options;
     const middleware = [...(pauses ? [pauseMiddleware] : []), simulateStreamingMiddleware()];
     const model = wrapLanguageModel({ model: this.model, middleware });
-    const agent = new ToolLoopAgent({
-      model,
-      tools: this.tools,
-      stopWhen: stepCountIs(20),
-      ...settings,
-    });
+    return new ToolLoopAgent({ model, tools: this.tools, stopWhen: stepCountIs(20), ...settings });
+  }
+
+  /** Runs the agent until it is done or needs approval. The history goes through JSON. */
+  async go(abortSignal = new AbortController().signal): Promise<void> {
+    const { agent } = this;
     const call = { messages: this.messages, abortSignal };
-    const result = await (streams ? agent.stream(call) : agent.generate(call));
+    const result = await (this.options.streams ? agent.stream(call) : agent.generate(call));
     this.requests = (await result.content)
       .filter((part) => part.type === "tool-approval-request")
       .map(({ approvalId, toolCall }) => ({ approvalId, ...toolCall }));
