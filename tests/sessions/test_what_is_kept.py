@@ -60,6 +60,14 @@ def test_exactly_what_cannot_be_kept_is_named_and_the_model_is_told_once(shared)
     assert ok(shared, session, "next(numbers)") == 1
 
 
+def test_a_long_list_of_losses_ends_in_a_count(shared):
+    session = opened(
+        shared, "globals().update({f'{n:03}' * 99: (_ for _ in ()) for n in range(600)})"
+    )
+    rest, *names = save(shared, session)["left_out"]
+    assert (len(names), names[1], rest) == (500, "001" * 50, "(and 100 more)")
+
+
 def test_what_is_no_variable_is_named_too(shared):
     code = """
 import asyncio, atexit, os, threading

@@ -14,9 +14,9 @@ use super::files;
 use super::pool::{Failed, Store};
 use crate::config::{Config, Location};
 
-const ROW_BYTES: usize = 2 << 20;
+const ROW_BYTES: usize = 1 << 20;
 /// Few enough for a statement's time limit.
-const ROWS_DELETED_AT_ONCE: i64 = 32;
+const ROWS_DELETED_AT_ONCE: i64 = 64;
 const READ_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]

@@ -5,7 +5,8 @@ use anyhow::{Context, Result, ensure};
 use super::connection::{Connection, Value};
 
 /// The statements that lead to each format from the one before. A released one never changes.
-/// `<bytes>` and `<in key order>` stand for the dialect's words.
+/// `<bytes>` and `<in key order>` stand for the dialect's words. A statement after `<if BYTEA>`
+/// is only for a database with that type.
 const STEPS: [&[&str]; 2] = [BUDGETS, PAUSED_RUNS_AND_SAVED_SESSIONS];
 const FORMAT: i64 = STEPS.len() as i64;
 /// Keeps replicas that start together from both making the tables.
@@ -47,6 +48,8 @@ const PAUSED_RUNS_AND_SAVED_SESSIONS: &[&str] = &[
         content <bytes> NOT NULL,
         PRIMARY KEY (snapshot, number)
     )",
+    // Compressing a table of integers takes five times as long as storing it.
+    "<if BYTEA> ALTER TABLE codeward_snapshot_chunks ALTER content SET STORAGE EXTERNAL",
     "CREATE TABLE codeward_paused (
         id TEXT PRIMARY KEY,
         owner TEXT NOT NULL,
@@ -100,6 +103,10 @@ pub fn prepare(connection: &mut dyn Connection) -> Result<()> {
 fn migrate(connection: &mut dyn Connection, from: usize) -> Result<()> {
     let dialect = connection.dialect();
     for statement in STEPS[from..].concat() {
+        let statement = match statement.strip_prefix("<if BYTEA>") {
+            Some(_) if dialect.bytes != "BYTEA" => continue,
+            rest => rest.unwrap_or(statement),
+        };
         let sql = statement.replace("<bytes>", dialect.bytes);
         connection.query(&sql.replace("<in key order>", dialect.in_key_order), &[])?;
     }

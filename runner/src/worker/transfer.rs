@@ -23,6 +23,9 @@ const LOOK_PERIOD: Duration = Duration::from_millis(50);
 const GRACE: Duration = Duration::from_secs(1);
 /// A worker that asks for services and reads no answers is broken.
 const MAX_BACKLOG: usize = 4 << 20;
+/// What the shim cuts `left_out` to, with room for the count of the rest.
+const MAX_NAMES: usize = 501;
+const NAME_CHARS: usize = 150;
 const NO_TOOLS: &str = "\"no tool can be called while a session is being saved or restored\"";
 const TEMPORARY: &str = "/tmp";
 
@@ -174,7 +177,9 @@ impl Lease {
                         self.process.interrupt();
                     }
                 }
-                FromWorker::Snapshot(Piece::LeftOut(names)) if unsent == 0 => return Ok(names),
+                FromWorker::Snapshot(Piece::LeftOut(names)) if unsent == 0 && is_short(&names) => {
+                    return Ok(names);
+                }
                 FromWorker::Failed(error) => {
                     let raised = || format!("the worker raised {:.200}", error.kind);
                     return Err(Broken {
@@ -196,10 +201,14 @@ impl Lease {
                 // The last call may have ended while it was being probed.
                 FromWorker::Idle { number } => self.channel.send(ToWorker::Answer, number, "null"),
                 FromWorker::Abandon { .. } | FromWorker::Readings(_) => {}
-                _ => return Err(fatal("the worker sent a message out of turn".into())),
+                _ => return Err(fatal("the worker sent a malformed message".into())),
             }
         }
     }
+}
+
+fn is_short(names: &[String]) -> bool {
+    names.len() <= MAX_NAMES && names.iter().all(|name| name.chars().count() <= NAME_CHARS)
 }
 
 fn fatal(cause: String) -> Broken {
