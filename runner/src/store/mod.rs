@@ -1,7 +1,6 @@
 //! State that outlasts a run: in a SQLite file, or in PostgreSQL for replicas. Everything here
 //! blocks. The SQL is written once, over the few differences that `connection` names.
 
-mod blobs;
 mod connection;
 mod files;
 mod ledger;

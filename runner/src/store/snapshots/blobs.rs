@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::connection::Value::{Bytes, Integer, Text};
-use super::files;
-use super::pool::{Failed, Store};
 use crate::config::{Config, Location};
+use crate::store::connection::Value::{Bytes, Integer, Text};
+use crate::store::files;
+use crate::store::pool::{Failed, Store};
 
 const ROW_BYTES: usize = 1 << 20;
 /// Few enough for a statement's time limit.

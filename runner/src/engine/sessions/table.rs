@@ -1,28 +1,19 @@
-//! Sessions: one worker, kept stopped between calls.
+//! The open sessions, and whose each is.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
-use tokio::task::JoinHandle;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::approval::Transcript;
-use super::given::{Inputs, Inventory};
-use super::profile::Profile;
-use super::request::{Request, RunError};
-use crate::analysis::{History, Program, working_bytes};
-use crate::capacity::{Budget, Claimant, Hold, Shares};
+use super::state::{Beginning, State};
+use crate::capacity::{Budget, Claimant, Shares};
 use crate::config::Limits;
-use crate::offload;
-use crate::policy::{CallHistory, Context};
+use crate::engine::given::Inventory;
+use crate::engine::profile::Profile;
+use crate::engine::request::{Request, RunError};
 use crate::worker::Lease;
-
-/// A session that has run more code than this cannot be saved.
-pub const MAX_CODE_BYTES: usize = 8 << 20;
 
 /// The open sessions.
 pub struct Sessions {
@@ -47,64 +38,6 @@ pub struct Session {
     /// Also ends the call under way.
     pub closed: CancellationToken,
     state: Arc<tokio::sync::Mutex<State>>,
-}
-
-/// What a session's calls have left. Whoever holds it has the session's turn.
-pub struct State {
-    /// Absent during each call, and before the first unless there were files to put in place.
-    pub worker: Option<Lease>,
-    /// Whether a worker has held anything of the session's, so that no other can stand in for it.
-    pub is_bound: bool,
-    /// From the opening, for the first call that runs.
-    pub inputs: Arc<Inputs>,
-    pub calls: CallHistory,
-    pub transcript: Transcript,
-    /// The calls that reached the worker.
-    pub runs: usize,
-    /// What the policies were told of the last of them.
-    pub context: Option<Arc<Context>>,
-    pub last_used: Instant,
-    /// What the snapshot that it came from did not keep, until a call has been told.
-    pub left_out: Vec<String>,
-    /// The calls that make up `history`, and their size. Given up past [`MAX_CODE_BYTES`].
-    code: Option<(Vec<Ran>, usize)>,
-    history: Arc<History>,
-    /// The history with the last call added, which is worked out while nobody waits for it.
-    next_history: Option<JoinHandle<Arc<History>>>,
-    budget: Budget,
-    owner: Claimant,
-    hold: Hold,
-}
-
-/// What a session starts with. Most of it is empty, unless it comes from a snapshot.
-#[derive(Default)]
-pub struct Beginning {
-    pub worker: Option<Lease>,
-    pub inventory: Inventory,
-    pub inputs: Arc<Inputs>,
-    pub calls: CallHistory,
-    pub transcript: Transcript,
-    pub runs: usize,
-    pub context: Option<Arc<Context>>,
-    pub left_out: Vec<String>,
-    pub code: Vec<Ran>,
-    pub history: History,
-}
-
-/// A call, with all that it takes to analyse it again.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Ran {
-    pub source: Arc<str>,
-    /// Those that it names.
-    pub tools: Vec<String>,
-    pub is_finished: bool,
-}
-
-impl Ran {
-    pub fn bytes(&self) -> usize {
-        let tools = self.tools.iter().map(|name| size_of::<String>() + name.len());
-        size_of::<Self>() + self.source.len() + tools.sum::<usize>()
-    }
 }
 
 impl Sessions {
@@ -257,93 +190,5 @@ impl Session {
     /// The calls that have its state or wait for it. Each holds a reference to that.
     pub fn calls_waiting(&self) -> usize {
         Arc::strong_count(&self.state) - 1
-    }
-}
-
-impl State {
-    /// `None` if the runner has no memory for it.
-    fn new(from: Beginning, owner: &Claimant, budget: &Budget) -> Option<Self> {
-        let Beginning { worker, inputs, calls, transcript, runs, context, left_out, .. } = from;
-        let code_bytes = from.code.iter().map(Ran::bytes).sum();
-        let mut state = Self {
-            is_bound: worker.is_some(),
-            worker,
-            inputs,
-            calls,
-            transcript,
-            runs,
-            context,
-            last_used: Instant::now(),
-            left_out,
-            code: Some((from.code, code_bytes)),
-            history: from.history.into(),
-            next_history: None,
-            budget: budget.clone(),
-            owner: owner.clone(),
-            hold: budget.hold(owner),
-        };
-        let bytes = state.code_bytes() + state.calls.bytes() + Request::input_bytes(&state.inputs);
-        state.hold.try_resize(bytes).then_some(state)
-    }
-
-    /// The calls that have run, unless there has been too much code to keep.
-    pub fn code(&self) -> Option<&[Ran]> {
-        self.code.as_ref().map(|(code, _)| &code[..])
-    }
-
-    pub fn is_lost(&self) -> bool {
-        self.is_bound && self.worker.is_none()
-    }
-
-    /// What the earlier calls mean for the analysis of the next. Safe to cancel.
-    pub async fn history(&mut self) -> Arc<History> {
-        if let Some(next) = &mut self.next_history {
-            let next = next.await;
-            self.next_history = None;
-            self.history = offload::joined(next).await;
-        }
-        self.history.clone()
-    }
-
-    /// Adds a call that has run.
-    pub fn add_to_history(&mut self, program: Arc<Program>, is_finished: bool) {
-        if let Some((code, bytes)) = &mut self.code {
-            let (source, tools) = (program.source.as_str().into(), program.tools_named.clone());
-            let ran = Ran { source, tools, is_finished };
-            *bytes += ran.bytes();
-            code.push(ran);
-        }
-        self.code.take_if(|(_, bytes)| *bytes > MAX_CODE_BYTES);
-        let mut history = std::mem::take(&mut self.history);
-        let (budget, owner) = (self.budget.clone(), self.owner.clone());
-        self.next_history = Some(tokio::spawn(async move {
-            let bytes = working_bytes(program.source.len()) + history.working_bytes();
-            let working = budget.for_work(&owner, bytes).await;
-            let record = move || {
-                let (changed, _working) = (Arc::make_mut(&mut history), working);
-                changed.record(&program);
-                if is_finished {
-                    changed.finished();
-                }
-                history
-            };
-            offload::run(record).await
-        }));
-    }
-
-    /// Whether the runner has the memory for what the session keeps between calls. The arguments
-    /// of earlier calls are given up first, after which an approver that asks for them denies.
-    pub fn fits_in_memory(&mut self) -> bool {
-        let code = self.code_bytes();
-        let mut fits = |calls: &CallHistory| self.hold.try_resize(code + calls.bytes());
-        fits(&self.calls) || {
-            self.calls.forget_arguments();
-            fits(&self.calls)
-        }
-    }
-
-    fn code_bytes(&self) -> usize {
-        let kept = self.code.as_ref().map_or(0, |(_, bytes)| *bytes);
-        kept + self.transcript.bytes() + self.history.bytes()
     }
 }
