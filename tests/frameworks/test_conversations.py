@@ -5,14 +5,13 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from codeward import Runner, UnknownSession
+from codeward import Runner, Tool, UnknownSession, _conversations
 from codeward._conversations import Conversations
 
 
 @pytest.fixture(scope="module")
-def runner(codeward, python, tmp_path_factory):
-    store = {"url": f"sqlite:{tmp_path_factory.mktemp('store')}/state.db"}
-    with Runner(binary=codeward.path, python=python, limits={"sessions": 2}, store=store) as it:
+def runner(settings):
+    with Runner(limits={"sessions": 2}, **settings) as it:
         yield it
 
 
@@ -108,3 +107,49 @@ def test_of_two_replicas_the_newer_state_holds(talks, runner):
     run(other, "a", "x = 2", state=state)
     assert run(talks, "a", "x", state=state).outcome.result == 2
     assert run(talks, "a", "x", state=older).outcome.result == 2
+
+
+def test_the_idlest_make_room_and_only_the_latest_of_them_are_kept(talks, monkeypatch):
+    monkeypatch.setattr(_conversations, "_SAVED", 2)
+    for name in "abcde":
+        assert run(talks, name, f"x = {name!r}; open('f', 'w').write(x)", files={"f": b""}).ok
+    assert run(talks, "c", "x + open('f').read()", files={"f": b""}).outcome.result == "cc"
+    forgotten = run(talks, "a", "x")
+    assert forgotten.outcome.error.type == "NameError" and "are gone" in forgotten.text
+
+
+def test_closing_deletes_what_was_saved_to_make_room(settings):
+    settings = settings | {"limits": {"sessions": 1}}
+    talks = Conversations(Runner(**settings))
+    assert all(run(talks, name, "x = 1").ok for name in "ab")
+    snapshot = talks._known["a"].snapshot
+    with Runner(**settings) as other:
+        with other.session(snapshot=snapshot) as session:
+            assert session.run("x").result == 1
+        talks.close()
+        assert not other.delete_snapshot(snapshot)
+
+
+def test_a_paused_run_keeps_its_session_and_the_next_conversation_runs_alone(talks):
+    tools = [Tool(lambda: "sent", name="send", requires_approval=True)]
+    paused = [run(talks, name, "await send()", tools=tools, pause=True).outcome for name in "ab"]
+    alone = run(talks, "c", "6 * 7")
+    assert alone.outcome.result == 42 and "ran alone" in alone.text
+    for name, outcome in zip("ab", paused, strict=True):
+        answers = [{"id": outcome.pending[0].id, "approved": True}]
+        assert (
+            talks.resume(name, outcome.paused, answers, {"tools": tools}).outcome.result == "sent"
+        )
+
+
+def test_a_run_resumes_on_a_runner_whose_sessions_are_all_taken(settings, talks):
+    tools, state = [Tool(lambda: "sent", name="send", requires_approval=True)], {}
+    with Runner(**settings) as first:
+        earlier = Conversations(first)
+        assert run(earlier, "a", "x = 21", state=state).ok
+        paused = run(earlier, "a", "await send(); x", state=state, tools=tools, pause=True).outcome
+    assert all(run(talks, name, "x = 0").ok for name in "bc")
+    answers = [{"id": paused.pending[0].id, "approved": True}]
+    resumed = talks.resume("a", paused.paused, answers, {"tools": tools}, state=state)
+    assert resumed.ok and resumed.outcome.result == 21
+    assert run(talks, "a", "x * 2").outcome.result == 42

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import contextlib
+import functools
 import threading
+import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, MutableMapping
+from collections.abc import Callable, Generator, Hashable, Iterator, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,6 +29,8 @@ State = MutableMapping[str, Any]
 """Plain JSON that the caller stores, so that a conversation can go on in another process."""
 
 _REMEMBERED = 10_000
+# Most conversations never come back, and must leave room in `limits.snapshots` for other uses.
+_SAVED = 128
 _STORED = ("session", "snapshot", "given", "serial")
 # A file that is only named like an image, or is too large, can make a model's provider refuse the
 # rest of the conversation.
@@ -101,6 +106,7 @@ class Conversations:
         self._known: OrderedDict[str, _Conversation] = OrderedDict()
         """The least recently used comes first."""
         self._lock = threading.Lock()
+        self._has_saved = False
 
     def run(
         self,
@@ -154,9 +160,10 @@ class Conversations:
         state: State | None = None,
     ) -> Reply:
         """Go on with a paused run. If it is not waiting for these answers, nothing runs."""
+        resume = functools.partial(self.runner._resume, paused, list(answers), options, loop)
         with self._holding(name, state) as held:
             try:
-                outcome = self.runner._resume(paused, answers, options, loop)
+                outcome = self._with_room(resume)
             except CodewardError as error:  # Told only of a failure, a model would run it again.
                 log.warning("a paused run could not be resumed: %s", error)
                 if held.paused == paused:
@@ -168,6 +175,19 @@ class Conversations:
         """Close the conversation's session, once its run has ended, and cancel a paused run."""
         with self._holding(name, None) as held:
             self._close(held)
+
+    def close(self) -> None:
+        """Delete the sessions that were saved to make room, and end the runner."""
+        self._forget_saved(keep=0)
+        self.runner.close()
+
+    def _forget_saved(self, keep: int) -> None:
+        with self._lock:
+            saved = [each for each in self._known.values() if each.snapshot]
+        for idle in _unused(saved[: max(len(saved) - keep, 0)]):
+            if idle.snapshot:
+                self._drop_snapshot(idle)
+                idle.news = _STARTED_AFRESH
 
     def _close(self, held: _Conversation) -> None:
         if held.session:
@@ -207,11 +227,11 @@ class Conversations:
             # A snapshot holds the files and variables as the code left them.
             keys = ("mounts", "profile") if held.snapshot else KEYS
             start: dict[str, Any] = {key: value for key, value in options.items() if key in keys}
+            opening = functools.partial(self.runner.session, snapshot=held.snapshot, **start)
             try:
-                held.session = self.runner.session(snapshot=held.snapshot, **start).id
+                held.session = self._with_room(opening).id
             except Busy:
-                if not self._make_room():
-                    return False
+                return False
             except (UnknownSession, InvalidRequest):
                 if held.snapshot is None:
                     raise
@@ -221,34 +241,54 @@ class Conversations:
                 self._drop_snapshot(held)
                 return True
 
+    def _with_room(self, request: Callable[[], _T]) -> _T:
+        """Make a request that needs a session, freeing others' until it has one."""
+        while True:
+            try:
+                return request()
+            except Busy:
+                if not self._make_room():
+                    raise
+
     def _make_room(self) -> bool:
         """Save and close the session that has been idle the longest. A paused one is kept."""
         with self._lock:
             candidates = [each for each in self._known.values() if each.session]
-        for idle in candidates:
-            if not idle.lock.acquire(blocking=False):
-                continue
-            try:
+        with contextlib.closing(_unused(candidates)) as unused:
+            for idle in unused:
                 if idle.session and not idle.paused:
                     self._put_away(idle, idle.session)
                     return True
-            finally:
-                idle.lock.release()
         return False
 
     def _put_away(self, idle: _Conversation, identifier: str) -> None:
+        self._forget_saved(keep=_SAVED - 1)
+        if not self._has_saved:
+            self._has_saved = True
+            atexit.register(_close_if_alive, weakref.ref(self))
         session = self.runner.session(id=identifier)
         try:
-            saved = session.save()
+            idle.snapshot = session.save().snapshot
         except CodewardError as error:
             log.info("an idle conversation's session could not be saved: %s", error)
             idle.news = _STARTED_AFRESH
-        else:
-            idle.snapshot = saved.snapshot
-            if saved.left_out:
-                idle.news = f"These variables were not kept: {', '.join(saved.left_out)}."
         idle.session = None
         report_unseen(session.close())
+
+
+def _unused(conversations: list[_Conversation]) -> Generator[_Conversation]:
+    """Those that no call is using, each locked until the next is taken."""
+    for each in conversations:
+        if each.lock.acquire(blocking=False):
+            try:
+                yield each
+            finally:
+                each.lock.release()
+
+
+def _close_if_alive(reference: weakref.ref[Conversations]) -> None:
+    if conversations := reference():
+        conversations.close()
 
 
 def _reply(outcome: Outcome, news: str | None = None) -> Reply:
