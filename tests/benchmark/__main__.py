@@ -16,7 +16,7 @@ from pathlib import Path
 
 import codeward
 
-from . import budgets, chart, corpus, costs, data, growth, races, saving, tables, workbench
+from . import budgets, chart, corpus, costs, data, growth, pausing, races, saving, tables, workbench
 from .contenders import Stage
 from .results import Results
 from .timing import PAUSE_SECONDS, Pace, WrongAnswer
@@ -43,6 +43,8 @@ ROWS: dict[str, Callable[[Stage, Pace], Results]] = {
     "redaction": costs.redaction,
     "budgets": budgets.budgets,
     "saving": saving.saving,
+    "pausing": pausing.pausing,
+    "many-paused": pausing.many_paused,
     "memory": costs.memory,
     "harness": workbench.harness,
     "replay": workbench.replay,

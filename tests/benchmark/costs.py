@@ -145,14 +145,14 @@ def memory(stage: Stage, pace: Pace) -> Results:
         time.sleep(0.003)
     time.sleep(0.5)
     assert runner.pid
-    family = dict(_descendants(runner.pid))
+    family = dict(descendants(runner.pid))
     workers = [pid for pid, has_children in family.items() if not has_children]
-    template = max(_megabytes(pid, "Rss") for pid in family if pid not in workers)
-    own = max(_megabytes(pid, "Private_Clean", "Private_Dirty") for pid in workers)
+    template = max(megabytes(pid, "Rss") for pid in family if pid not in workers)
+    own = max(megabytes(pid, "Private_Clean", "Private_Dirty") for pid in workers)
     work = "memory at rest"
     return Results(
         [
-            Target(work, "runner, resident", _megabytes(runner.pid, "Rss"), "MB", 40),
+            Target(work, "runner, resident", megabytes(runner.pid, "Rss"), "MB", 40),
             Target(work, "template, resident", template, "MB"),
             Target(work, f"largest of {len(workers)} spare workers, its own", own, "MB", 5),
         ]
@@ -164,13 +164,13 @@ def _children(pid: int) -> list[int]:
     return [int(child) for listed in lists for child in listed.read_text().split()]
 
 
-def _descendants(pid: int) -> Iterator[tuple[int, bool]]:
+def descendants(pid: int) -> Iterator[tuple[int, bool]]:
     for child in _children(pid):
         if Path(f"/proc/{child}/cmdline").read_bytes():  # Not one that awaits reaping.
             yield child, bool(_children(child))
-            yield from _descendants(child)
+            yield from descendants(child)
 
 
-def _megabytes(pid: int, *fields: str) -> float:
+def megabytes(pid: int, *fields: str) -> float:
     lines = (line.split() for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines())
     return sum(int(line[1]) for line in lines if line[0].rstrip(":") in fields) * 1024 / _MEGABYTE

@@ -29,6 +29,7 @@ class Rpc:
         stage.callback(self._stdin.close)
         self._tools = {tool.__name__: tool for tool in tools}
         self._sent = 0
+        self.pid = child.pid
 
     def send(self, **message: Any) -> None:
         self._stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")

@@ -38,6 +38,18 @@ ORDINARY = {
     "numpy": "import numpy as np\nx = [np.random.rand(), np.random.default_rng().random()]",
     "pandas": "import pandas as pd\nx = [str(pd.Timestamp.now()), pd.Series(range(99)).sample(9).tolist()]",  # noqa: E501
     "temporary": "import tempfile, os\nx = os.path.basename(tempfile.mkdtemp())",
+    "archive": (
+        "import os, zipfile\nopen('a', 'w').close()\n"
+        "os.utime('a', (0, 1e9 + os.stat('a').st_mtime_ns % 10**9))\n"
+        "with zipfile.ZipFile('a.zip', 'w') as archive:\n    archive.write('a')\n"
+        "x = open('a.zip', 'rb').read().hex()"
+    ),
+    "tasks": (
+        "import asyncio, random\nasync def one(n):\n    return [n, random.random()]\n"
+        "x = [await it for it in asyncio.as_completed([one(n) for n in range(20)])]\n"
+        "done, _ = await asyncio.wait([asyncio.create_task(one(n)) for n in range(20)])\n"
+        "x += [done.pop().result(), *(task.result() for task in done)]"
+    ),
     "threads": (
         "import time, uuid\nfrom concurrent.futures import ThreadPoolExecutor\n"
         "x = sorted(ThreadPoolExecutor(3).map(lambda _: str(uuid.uuid4()), range(3)))"
@@ -140,7 +152,8 @@ random.seed(1)
 [type(Timer().clock()).__name__, pickle.loads(pickle.dumps(time.time)) is time.time,
  repr(time.time), type(Later.now()).__name__, type(datetime.datetime.now()) is datetime.datetime,
  datetime.date.today() == datetime.datetime.now().date(), time.gmtime(0)[0], random.random(),
- time.strftime("%Y", time.gmtime(0)), len(logging.Formatter().formatTime(logging.makeLogRecord({})))]
+ time.strftime("%Y", time.gmtime(0)),
+ len(logging.Formatter().formatTime(logging.makeLogRecord({})))]
 """
     one = desk(VALIDATORS_OFF)
     assert one.run(code)["result"] == one.run(code, pause=False)["result"]

@@ -79,6 +79,19 @@ def test_no_read_write_mount_may_cover_the_store(codeward, state, tmp_path, tabl
     assert "would let code change the store" in run(mounted).stderr
 
 
+def test_a_store_of_format_1_keeps_its_totals_and_gains_the_other_tables(shop, desk, tmp_path):
+    first = shop()
+    assert first.refund(600) is True
+    first.client.close()
+    with database(tmp_path / "state/codeward/store.db") as stored:
+        tables = stored.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall()
+        for (table,) in set(tables) - {("codeward_charges",), ("codeward_format",)}:
+            stored.execute(f"DROP TABLE {table}")
+        stored.execute("UPDATE codeward_format SET format = 1")
+    assert shop().has_left(400)
+    assert desk().run("await refund()")["status"] == "paused"
+
+
 def test_a_newer_format_is_refused_by_name_and_left_alone(shop, tmp_path):
     first = shop()
     assert first.refund(600) is True

@@ -18,7 +18,7 @@ from .values import encode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable, Iterator
     from types import FrameType
     from typing import Any
 
@@ -31,7 +31,7 @@ _urandom = os.urandom
 _imports_under_way = sys.modules["_frozen_importlib"]._module_locks
 
 _record: Record | None = None
-# In nanoseconds: the time spent paused, and what keeps each clock in step with its earlier readings.
+# In nanoseconds: the time spent paused, and what keeps a clock in step with its earlier readings.
 _paused = 0
 _shifts = dict.fromkeys(_CLOCKS, 0)
 _originals: list[object] = []
@@ -181,6 +181,8 @@ def _install() -> None:
     _StandIn(os, "urandom", lambda _, size: _random_bytes(size))
     when_imported("random", _adapt_random)
     when_imported("datetime", _adapt_datetime)
+    when_imported("zipfile", _adapt_zipfile)
+    when_imported("asyncio.tasks", lambda tasks: setattr(tasks, "set", _InOrder))
 
 
 def _of_now(function: Any, before: int, as_time: Callable[[int], object]) -> Callable[..., object]:
@@ -200,6 +202,40 @@ def _adapt_random(random: Any) -> None:
 
     random._urandom, random.Random.seed = _random_bytes, seed
     random.seed = random._inst.seed
+
+
+def _adapt_zipfile(zipfile: Any) -> None:
+    """An archive, and so a workbook, holds the time at which each of its files was written."""
+    usual = zipfile.ZipInfo.from_file.__func__
+
+    def from_file(*arguments: object, **keywords: object) -> object:
+        info = usual(*arguments, **keywords)
+        if record := _record:
+            info.date_time = tuple(record.reading("zipfile", part) for part in info.date_time)
+        return info
+
+    zipfile.ZipInfo.from_file = classmethod(from_file)
+
+
+class _InOrder(set):  # type: ignore[type-arg]
+    """For `asyncio.wait` and `as_completed`, whose sets would follow their items' addresses."""
+
+    def __init__(self, items: Iterable[object] = ()) -> None:
+        self._places = {item: place for place, item in enumerate(items)}
+        super().__init__(self._places)
+
+    def __iter__(self) -> Iterator[object]:
+        return iter(sorted(super().__iter__(), key=self._rank))
+
+    def pop(self) -> object:
+        if not self:
+            return super().pop()
+        self.remove(first := min(super().__iter__(), key=self._rank))
+        return first
+
+    def _rank(self, item: Any) -> tuple[int, int, str]:
+        name = item.get_name() if hasattr(item, "get_name") else ""  # Tasks are numbered.
+        return self._places.get(item, -1), len(name), name
 
 
 def _adapt_datetime(datetime: Any) -> None:
