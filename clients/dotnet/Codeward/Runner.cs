@@ -11,8 +11,8 @@ namespace Codeward;
 /// </summary>
 public sealed class Runner : IAsyncDisposable, IDisposable
 {
-    private static readonly Outcome CancelledBeforeStart =
-        new(JsonElement.Parse("""{"status":"cancelled","text":"The run was cancelled before it started."}"""));
+    private const string NotStarted = "The run was cancelled before it started.";
+    private const string NotResumed = "The request was cancelled before it was sent, so the run is still paused.";
 
     private readonly Lock _starting = new();
     private readonly Launch _launch;
@@ -76,7 +76,7 @@ public sealed class Runner : IAsyncDisposable, IDisposable
         var callbacks = CallbacksOf(options);
         using var request =
             new Request("resume").Add("paused", paused).AddValue("answers", answers).AddFollowing(options, callbacks);
-        return await ExecuteAsync(request, callbacks, cancellationToken).ConfigureAwait(false);
+        return await ExecuteAsync(request, callbacks, NotResumed, cancellationToken).ConfigureAwait(false);
     }
 
     /// <summary>Asks the policies about code, without running it.</summary>
@@ -138,7 +138,7 @@ public sealed class Runner : IAsyncDisposable, IDisposable
         var callbacks = CallbacksOf(options);
         using var request = new Request("execute").Add("code", code).Add("session", session)
             .AddGiven(options).AddRun(options).AddFollowing(options, callbacks);
-        return await ExecuteAsync(request, callbacks, token).ConfigureAwait(false);
+        return await ExecuteAsync(request, callbacks, NotStarted, token).ConfigureAwait(false);
     }
 
     internal async Task<Verdict> CheckAsync(string code, RunOptions options, string? session, CancellationToken token)
@@ -200,7 +200,8 @@ public sealed class Runner : IAsyncDisposable, IDisposable
         }
     }
 
-    private async Task<Outcome> ExecuteAsync(Request request, Callbacks callbacks, CancellationToken token)
+    private async Task<Outcome> ExecuteAsync(
+        Request request, Callbacks callbacks, string ifUnsent, CancellationToken token)
     {
         Outcome outcome;
         try
@@ -209,7 +210,8 @@ public sealed class Runner : IAsyncDisposable, IDisposable
         }
         catch (OperationCanceledException) when (token.IsCancellationRequested)
         {
-            throw new RunCanceledException(request.WasSent ? null : CancelledBeforeStart, token);
+            var unsent = new Outcome(JsonSerializer.SerializeToElement(new { status = "cancelled", text = ifUnsent }));
+            throw new RunCanceledException(request.WasSent ? null : unsent, token);
         }
 
         // A tool that watches the same token can fail the code before the runner hears of the cancellation.

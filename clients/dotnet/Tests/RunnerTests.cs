@@ -228,6 +228,29 @@ internal static class RunnerTests
         Equal(Status.Denied, (await session.CheckAsync("x.getpriority")).Status);
     }
 
+    public static async Task ASessionResumesWithItsOwnTools()
+    {
+        using var folder = new Folder();
+        var store = new { url = $"sqlite:{folder.Path}/state.db" };
+        await using var runner = new Runner(Options with { Settings = new { store } });
+        var pay = Tool.Create("pay", (int amount) => amount, requiresApproval: true);
+
+        // Files this large usually go by way of temporary ones, which would be gone when the run resumes.
+        InputFile[] Large(string name) => [InputFile.FromBytes(name, new byte[2 << 20])];
+        await using var session =
+            await runner.OpenSessionAsync(new() { Tools = [pay], Pause = true, Files = Large("a") });
+        const string Code = "await pay(amount=len(open('a').read() + open('b').read()))";
+        var paused = await session.RunAsync(Code, new() { Files = Large("b") });
+        var question = paused.Pending.Single();
+        Equal((Status.Paused, new PolicyRule("approval", "tools-need-approval")), (paused.Status, question.Rules[0]));
+        Has("await pay(", question.ToString());
+        Answer[] yes = [new(question.Id, true)];
+        var unsent = await ThrowsAsync<RunCanceledException>(
+            "cancelled", () => session.ResumeAsync(paused.Paused!, yes, null, new(canceled: true)));
+        Has("still paused", unsent.Outcome?.Text);
+        Equal(4 << 20, (await session.ResumeAsync(paused.Paused!, yes)).ResultAs<int>());
+    }
+
     public static async Task ARunJoinsTheCurrentActivity()
     {
         using var folder = new Folder();

@@ -59,7 +59,7 @@ internal sealed class Exchange(long id, Callbacks? callbacks)
         }
     }
 
-    /// <summary>The caller's code goes on within this call, so a thread that others wait for must not make it.</summary>
+    /// <summary>The caller's code goes on within this call, so the last free reader must not make it.</summary>
     public void Complete(JsonElement result)
     {
         Printed?.Writer.TryComplete();

@@ -75,7 +75,8 @@ internal sealed class Request : IDisposable
 
         if (options.Files is { } files)
         {
-            AddFiles(files);
+            // A paused run reads its host files again when it resumes, so they cannot be temporary.
+            AddFiles(files, _method == "execute" && options.Pause == true ? int.MaxValue : InlineFileBytes);
         }
 
         return this;
@@ -113,9 +114,8 @@ internal sealed class Request : IDisposable
         }
     }
 
-    private void AddFiles(IReadOnlyList<InputFile> files)
+    private void AddFiles(IReadOnlyList<InputFile> files, int room)
     {
-        var room = InlineFileBytes;
         _writer.WriteStartArray("files");
         try
         {
