@@ -324,6 +324,7 @@ def test_real_packages_behave_as_when_the_program_imports_them(serve, tmp_path):
         "import os, warnings\n"
         "figures = plt.get_fignums()\n"
         "pd.Series([1, 3, 2]).plot(title='Sales')\n"
+        "plt.yscale('log')\n"
         "plt.savefig('chart.png')\n"
         "log = open('log.txt', 'w')\n"
         "log.write('never closed')\n"

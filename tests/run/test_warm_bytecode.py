@@ -77,6 +77,14 @@ def test_a_module_is_compiled_once_and_never_by_a_worker(start, installed, tier)
         wait_until(lambda: children(client.process.pid) == usual)
 
 
+def test_a_standard_library_without_bytecode_is_served_too(start, installed):
+    # CPython then looks for every module's bytecode where there can be none.
+    client = start('[env]\nset = { PYTHONPYCACHEPREFIX = "/dev/null/none" }')
+    assert result(client, f"{WATCH}import colorsys\n[colorsys.ONE_THIRD, {OWN}]") == [1 / 3, []]
+    kept = b"".join(entry.read_bytes() for entry in installed.cache.iterdir())
+    assert b"/colorsys.py" in kept and b"/asyncio/events.py" in kept
+
+
 def test_a_single_run_uses_what_an_earlier_one_left(codeward, installed, tmp_path):
     (config := tmp_path / "codeward.toml").write_text(
         f'python = "{installed.python}"\n{VALIDATORS_OFF}'

@@ -77,7 +77,8 @@ def _draw() -> None:
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], label="line")
     axes.bar([0, 1], [1, 2])
-    axes.set_title("title")
+    # A logarithmic axis needs the parser of formulas too, whose finalisers would slow a run's end.
+    axes.set_title("title $10^2$")
     axes.legend()
     figure.savefig(io.BytesIO(), format="png")
 
