@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import pytest
-from serve_client import VALIDATORS_OFF, children, wait_until
+from serve_client import VALIDATORS_OFF, RpcError, children, wait_until
 
 # The collector lists only what the worker made itself.
 IS_WARM = "not any(it is vars({}) for it in __import__('gc').get_objects())"
@@ -304,6 +304,16 @@ def test_generators_that_an_import_made_are_seeded_anew_unless_it_seeded_them(
     client = start(serve, f'preload = ["dice"]\nisolation = "process"\n{install.config}')
     draws = [result(client, "import dice\n[it.random() for it in dice.all]") for _ in range(3)]
     assert [len(set(numbers)) for numbers in zip(*draws, strict=True)] == [3, 3, 3, 1, 1, 1]
+
+
+@pytest.mark.parametrize("name", ["LD_LIBRARY_PATH", "PYTHONPYCACHEPREFIX"])
+def test_no_run_may_write_where_a_new_template_finds_code(serve, tmp_path, name):
+    mounts = [{"host": str(tmp_path), "path": "/data", "access": "read-write"}]
+    elsewhere = start(serve, f'env.set.{name} = "/dev/null/code:"\n')
+    assert result(elsewhere, "1", mounts=mounts) == 1
+    within = start(serve, f'env.set.{name} = "{tmp_path}/code"\n')
+    with pytest.raises(RpcError, match="would let code change what the interpreter loads"):
+        within.execute("1", mounts=mounts)
 
 
 def test_a_denied_program_starts_nothing(serve, install):

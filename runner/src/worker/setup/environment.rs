@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use crate::config::Env;
 
@@ -61,6 +62,16 @@ pub fn build(env: &Env, windows: bool, host: impl Fn(&str) -> Option<OsString>) 
 /// Whether `name` is set. On Windows, case does not tell names apart.
 pub fn has(variables: &Variables, name: &str, windows: bool) -> bool {
     variables.keys().any(|set| set == name || windows && set.eq_ignore_ascii_case(name))
+}
+
+/// Where `variables` have a new interpreter find code, apart from `sys.path`. One starts unconfined,
+/// and a program's import can be the cause, so no run may write there.
+pub fn places_of_code(variables: &Variables) -> impl Iterator<Item = PathBuf> {
+    let named = ["LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPYCACHEPREFIX"];
+    let paths =
+        named.into_iter().filter_map(|name| variables.get(name)).flat_map(std::env::split_paths);
+    // A template's working directory is the root, which an empty entry names. No mount can be that.
+    paths.map(|path| Path::new("/").join(path)).filter(|path| path.parent().is_some())
 }
 
 /// The name of every variable that code may find set.

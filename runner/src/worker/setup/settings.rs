@@ -49,6 +49,9 @@ impl Settings {
         mounts.protect("the interpreter", &python)?;
         let variables =
             environment::build(&config.env, cfg!(windows), |name| std::env::var_os(name));
+        for path in environment::places_of_code(&variables) {
+            mounts.protect("what the interpreter loads", &path)?;
+        }
         Ok(Self { config: config.clone(), mounts: Mutex::new(mounts.into()), python, variables })
     }
 
