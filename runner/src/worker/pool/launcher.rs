@@ -119,6 +119,7 @@ impl Launcher {
     }
 
     /// A worker with `mounts`, made now. `None` if it turned out to be of no use.
+    #[cfg_attr(not(target_os = "linux"), allow(irrefutable_let_patterns))]
     pub async fn worker(
         &self,
         rehearsal: Rehearsal,
