@@ -100,7 +100,7 @@ export abstract class Executor {
       member("timeout_seconds", limit(all.timeoutSeconds)) +
       member("output_folder", all.outputFolder && resolve(all.outputFolder)) +
       member("end_session", all.endSession || undefined);
-    return await withGiven(all, (given) => this.#host("execute", members + given, all), all.pause);
+    return await withGiven(all, (given) => this.#host("execute", members + given, all));
   }
 
   /** Answers a paused run's questions, and goes on with it. Bring its tools again. */

@@ -48,13 +48,10 @@ export function member(key: string, value: unknown): string {
 export function withGiven<Result>(
   { profile, files, inputs, mounts }: Given,
   send: (members: string) => Promise<Result>,
-  mayPause = false,
 ): Promise<Result> {
   const members =
     member("profile", profile) + member("inputs", inputs) + member("mounts", mounts?.map(mountOf));
-  if (!files) return send(members);
-  // A paused run reads host files again when it goes on, long after temporary ones are gone.
-  return withFiles(files, mayPause ? Infinity : INLINE_BYTES, (listed) => send(members + listed));
+  return files ? withFiles(files, (listed) => send(members + listed)) : send(members);
 }
 
 function mountOf(mount: Mount): object {
@@ -66,11 +63,11 @@ function mountOf(mount: Mount): object {
 
 async function withFiles<Result>(
   files: Readonly<Record<string, unknown>>,
-  room: number,
   send: (members: string) => Promise<Result>,
 ): Promise<Result> {
   if (Symbol.iterator in files) throw new InvalidRequest("files must be an object, by path");
   const listed: object[] = [];
+  let room = INLINE_BYTES;
   let folder: string | undefined;
   try {
     for (const [path, file] of Object.entries(files)) {

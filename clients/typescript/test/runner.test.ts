@@ -92,12 +92,12 @@ test("a paused run still has its large files in a new runner", async (t) => {
   const config = { store: { url: `sqlite:${join(await folder(t), "state.db")}` } };
   const tools = { pay: tool({ requiresApproval: true, execute: () => 1 }) };
   const first = await start({ config, tools }, t);
-  const files = { big: Buffer.alloc(2 << 20) };
+  const files = { big: Buffer.alloc(30 << 20) };
   const asking = await first.run("len(open('big', 'rb').read())", { files, pause: true });
   await first.close();
   const answers = asking.pending.map(({ id }) => ({ id, approved: true }));
   const second = await start({ config, tools }, t);
-  assert.equal((await second.resume(asking.paused ?? "", answers)).result, 2 << 20);
+  assert.equal((await second.resume(asking.paused ?? "", answers)).result, 30 << 20);
 });
 
 test("output comes in order to a slow callback, before the outcome", async () => {
