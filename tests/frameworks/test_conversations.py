@@ -1,12 +1,13 @@
 """The sessions that the adapters keep, without any framework."""
 
+import asyncio
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from codeward import Runner, Tool, UnknownSession, _conversations
-from codeward._conversations import Conversations
+from codeward._conversations import Conversations, off_loop
 
 
 @pytest.fixture(scope="module")
@@ -153,3 +154,26 @@ def test_a_run_resumes_on_a_runner_whose_sessions_are_all_taken(settings, talks)
     resumed = talks.resume("a", paused.paused, answers, {"tools": tools}, state=state)
     assert resumed.ok and resumed.outcome.result == 21
     assert run(talks, "a", "x * 2").outcome.result == 42
+
+
+def test_cancelling_the_task_stops_the_code_and_keeps_the_session(talks):
+    async def talk():
+        began = asyncio.Event()
+
+        async def begin():
+            began.set()
+
+        def spin(loop, cancel):
+            code = "x = 42\nawait begin()\nwhile True: pass"
+            replies.append(talks.run("a", 1, code, {"tools": [begin], "cancel": cancel}, loop))
+            loop.call_soon_threadsafe(ended.set)
+
+        ended, task = asyncio.Event(), asyncio.create_task(off_loop(spin))
+        await began.wait()
+        task.cancel()
+        await ended.wait()
+
+    replies = []
+    asyncio.run(asyncio.wait_for(talk(), 120))
+    assert replies[0].outcome.status == "cancelled"
+    assert run(talks, "a", "x").outcome.result == 42

@@ -152,6 +152,18 @@ def test_a_question_about_the_whole_run_shows_its_code(framework, settings, ann)
         os.kill(pid, 0)
 
 
+def test_a_tool_from_the_runner_s_configuration_is_asked_about_too(framework, settings, ann):
+    echo = {"argv": ["/bin/cat"], "description": "Echo.", "requires_approval": True}
+    agent = start(framework, False, settings | {"configured_tools": {"command": {"echo": echo}}})
+    with agent.adapter:
+        turn = agent.say(ann, "(await echo(n=21))['n'] * 2")
+        configured = ("execute_code", {"tool": "echo", "arguments": {"n": 21}})
+        assert turn.questions == [
+            configured if framework == "openai_agents" else ("echo", {"n": 21})
+        ]
+        assert "42" in agent.answer(ann, turn.saved, True).told[0]
+
+
 def test_the_answer_can_come_in_a_new_process(framework, settings, ann):
     first = start(framework, False, settings)
     code = "a = await note(text='first'); await refund(amount=5); print(x, a, await whoami())"

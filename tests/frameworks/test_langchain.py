@@ -153,6 +153,18 @@ def test_without_a_checkpointer_the_answer_is_no(started, ann):
     assert "the graph has no checkpointer" in told and MADE == ["a"]
 
 
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+def test_a_review_that_only_the_agent_has_is_not_bypassed_in_silence(settings, ann, mode):
+    review = HumanInTheLoopMiddleware({"refund": True}, interrupt_mode=mode)
+    said = {"messages": [("user", shop.prompt("await refund(amount=1)"))]}
+    with Codeward([shop.refund], **settings) as code:
+        with pytest.raises(TypeError, match="cannot see calls from code"):
+            create_agent(Scripted(), [code.tool], middleware=[review]).invoke(said)
+        assert MADE == []
+        create_agent(Scripted(), [code.tool]).invoke(said)
+        assert MADE == ["refund 1"]
+
+
 def test_the_tool_works_outside_a_graph(started):
     assert "1.5" in started.adapter.tool.invoke({"code": "await halve(number=3)"})
 

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 import shop
 from agents import (
+    AgentHooks,
     RunConfig,
     Runner,
     ToolGuardrailFunctionOutput,
@@ -36,10 +37,16 @@ def discreet(data):
     return ToolGuardrailFunctionOutput.allow()
 
 
+@function_tool(timeout=0.01)
+async def hang() -> None:
+    await asyncio.Event().wait()
+
+
 @pytest.fixture(scope="module")
 def agent(settings):
     guards = {"tool_input_guardrails": [polite], "tool_output_guardrails": [discreet]}
     tools = [
+        hang,
         function_tool(shop.note, name_override="post", **guards),
         function_tool(
             shop.pay, name_override="wire", is_enabled=lambda c, _: c.context.name == "ann"
@@ -82,6 +89,31 @@ def test_a_tool_s_own_failure_text_is_an_exception(agent, ann):
     assert (
         "try later" in agent.say(ann, "try: await down()\nexcept ToolError as e: print(e)").told[0]
     )
+
+
+def test_a_tool_s_timeout_is_an_exception_and_the_agent_s_hooks_see_the_call(
+    agent, ann, monkeypatch
+):
+    class Watching(AgentHooks):
+        async def on_tool_start(self, context, agent, tool):
+            MADE.append(tool.name)
+
+    monkeypatch.setattr(agent.agent, "hooks", Watching())
+    assert "hang failed: ToolTimeoutError" in agent.say(ann, "await hang()").told[0]
+    assert MADE == ["execute_code", "hang"]
+
+
+def test_always_approve_holds_for_one_tool_in_one_program(agent, ann):
+    code = "await refund(amount=1); await refund(amount=2); await pay(amount=500)"
+    agent.say(ann, code, "await refund(amount=3)")
+    asked = []
+    while agent.result.interruptions:
+        state, [question] = agent.result.to_state(), agent.result.interruptions
+        asked.append(question.arguments)
+        state.approve(question, always_approve=True)
+        agent.run(ann, state)
+    assert asked == ['{"amount": 1}', '{"amount": 500}', '{"amount": 3}']
+    assert MADE == ["refund 1", "refund 2", "pay 500", "refund 3"]
 
 
 def test_without_a_name_a_session_lasts_for_one_run_and_its_pauses(agent, ann):

@@ -5,7 +5,7 @@ Needs the `langchain` extra.
 
 # No `from __future__ import annotations`: the framework finds what to inject by reading them.
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 __all__ = ["Codeward"]
 
 _NO_CHECKPOINTER = "nobody can be asked, because the graph has no checkpointer"
+_UNREVIEWED = (
+    "the agent's HumanInTheLoopMiddleware cannot see calls from code: give it to "
+    "Codeward(middleware=[...]) too, or pass middleware=[] if those calls need no review"
+)
 _NO_RUNTIME: Any = None
 _Decision = Annotated[ApproveDecision | RejectDecision, Field(discriminator="type")]
 
@@ -50,11 +54,12 @@ class Codeward(Adapter[ToolRuntime[Any, Any]]):
         self,
         tools: Sequence[BaseTool | Callable[..., Any]] = (),
         *,
-        middleware: Sequence[AgentMiddleware[Any, Any, Any]] = (),
+        middleware: Sequence[AgentMiddleware[Any, Any, Any]] | None = None,
         **settings: "Unpack[Settings]",
     ) -> None:
         super().__init__(**settings)
-        self._calls = Calls(tools, middleware)
+        self._calls = Calls(tools, middleware or ())
+        self._may_lack_guards = bool(tools) and middleware is None
 
         def execute(code: str, runtime: ToolRuntime = _NO_RUNTIME) -> Any:
             return self._execute(code, runtime, None, Cancellation())
@@ -74,6 +79,8 @@ class Codeward(Adapter[ToolRuntime[Any, Any]]):
         self, code: str, runtime: ToolRuntime[Any, Any] | None, loop: Loop, cancel: Cancellation
     ) -> Any:
         runtime = runtime or _outside_a_graph()
+        if self._may_lack_guards and _has_human_in_the_loop(runtime):
+            raise TypeError(_UNREVIEWED)
         thread = runtime.config.get("configurable", {}).get("thread_id")
         turn = runtime.execution_info and runtime.execution_info.checkpoint_id
         execution = self._execution(runtime, thread, turn)
@@ -88,6 +95,13 @@ class Codeward(Adapter[ToolRuntime[Any, Any]]):
 
 def _outside_a_graph() -> ToolRuntime[Any, Any]:
     return ToolRuntime({}, None, ensure_config(), lambda _: None, None, None)
+
+
+def _has_human_in_the_loop(runtime: ToolRuntime[Any, Any]) -> bool:
+    """A tool cannot reach its agent's middleware, but that one adds a channel to the graph."""
+    read = runtime.config.get("configurable", {}).get("__pregel_read")
+    graph = [each for each in getattr(read, "args", ()) if isinstance(each, Mapping)]
+    return any("hitl_edited_tool_calls" in channels for channels in graph)
 
 
 def _ask(waiting: Waiting) -> list[Answer]:
