@@ -21,6 +21,7 @@ from ._errors import (
     Unavailable,
     UnknownSession,
 )
+from ._given import Given
 from ._options import Limits, Mount, Options
 from ._outcome import (
     CodeError,
@@ -62,6 +63,7 @@ __all__ = [
     "Description",
     "File",
     "Finding",
+    "Given",
     "InvalidRequest",
     "Limits",
     "Mount",

@@ -23,7 +23,14 @@ from ._client import (
     opening,
     report_unseen,
 )
-from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession, UnknownToolset
+from ._errors import (
+    CodewardError,
+    RunnerDied,
+    StartError,
+    Undelivered,
+    UnknownSession,
+    UnknownToolset,
+)
 from ._given import Given
 from ._outcome import Description, Outcome, Saved, Verdict, record
 from ._protocol import GREETING
@@ -209,10 +216,10 @@ class AsyncSession:
 
         Returns an outcome if that printed, failed or changed files.
         """
-        if self.id is not None and self._runner.pid:
-            with contextlib.suppress(UnknownSession, RunnerDied):
-                connection = await self._runner._connect()
-                return ending_of(await connection.request("session.close", naming(self.id)))
+        # Even after the runner's death, the store may hold the session or its paused run.
+        if self.id is not None and not self._runner._closed:
+            with contextlib.suppress(UnknownSession, RunnerDied, StartError):
+                return ending_of(await self._runner._request("session.close", naming(self.id)))
         return None
 
     def _opened(self) -> str:

@@ -41,6 +41,13 @@ class Limits(TypedDict, total=False):
     queued_runs: int
     sessions: int
     session_idle_seconds: float
+    snapshots: int
+    snapshot_bytes: int
+    snapshot_seconds: float
+    paused_seconds: float
+    paused_runs: int
+    paused_bytes: int
+    total_paused_bytes: int
     runner_memory_bytes: int
 
 
@@ -56,6 +63,7 @@ class Options(TypedDict, total=False):
     isolation: Literal["kernel", "namespaces", "landlock", "process"]
     max_landlock_abi: int
     working_directory: str
+    needs_reviewer: bool
     env: Mapping[str, Any]
     limits: Limits
     mounts: Sequence[Mount | Mapping[str, Any]]
@@ -80,11 +88,16 @@ def launch(options: Options) -> Launch:
         settings["tools"] = settings.pop("configured_tools")
     if "mounts" in settings:
         settings["mounts"] = [mount_fields(mount) for mount in settings["mounts"]]
-    # Options never silently displace the file that an operator named.
-    if file := settings.pop("config", None) or os.environ.get("CODEWARD_CONFIG"):
+    settings.pop("config", None)
+    if file := configuration_file(options):
         return Launch([*arguments, f"--config={os.fspath(file)}", *_flags(settings)], os.getcwd())
     text = "".join(f"{_toml(key)} = {_toml(value)}\n" for key, value in settings.items())
     return Launch(arguments, os.getcwd(), text.encode())
+
+
+def configuration_file(options: Options) -> StrPath | None:
+    """The file to read, if any. Options never silently displace one that an operator named."""
+    return options.get("config") or os.environ.get("CODEWARD_CONFIG")
 
 
 def mount_fields(mount: Mount | Mapping[str, Any]) -> Mapping[str, Any]:

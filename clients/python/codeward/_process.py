@@ -23,7 +23,8 @@ log = logging.getLogger("codeward")
 
 # Below the size at which malloc maps fresh pages for each read.
 READ_BYTES = 1 << 16
-EXIT_SECONDS = 5
+# A runner that is ending may have sessions to save.
+EXIT_SECONDS = 60
 # Far more than compiling policies and starting configured tools take.
 START_SECONDS = 300
 _LEVELS = {"ERROR": logging.ERROR, "WARN": logging.WARNING, "INFO": logging.INFO}

@@ -24,7 +24,14 @@ from ._client import (
     report_unseen,
 )
 from ._connection import Connection
-from ._errors import CodewardError, RunnerDied, Undelivered, UnknownSession, UnknownToolset
+from ._errors import (
+    CodewardError,
+    RunnerDied,
+    StartError,
+    Undelivered,
+    UnknownSession,
+    UnknownToolset,
+)
 from ._given import Given
 from ._outcome import Description, Outcome, Saved, Verdict, record
 from ._protocol import GREETING
@@ -214,7 +221,8 @@ class Session:
 
         Returns an outcome if that printed, failed or changed files.
         """
-        if self._runner.pid:
-            with contextlib.suppress(UnknownSession, RunnerDied):
-                return ending_of(self._runner._connect().request("session.close", naming(self.id)))
+        # Even after the runner's death, the store may hold the session or its paused run.
+        if not self._runner._closed:
+            with contextlib.suppress(UnknownSession, RunnerDied, StartError):
+                return ending_of(self._runner._request("session.close", naming(self.id)))
         return None
