@@ -54,15 +54,17 @@ def refund(order_id: int) -> str:
 
 
 async def main() -> None:
-    async with CodewardCodeActProvider(tools=[lost_orders, refund]) as provider:
+    provider = CodewardCodeActProvider(tools=[lost_orders, refund], approval_mode="per_call")
+    async with provider:
         agent = Agent(client=ScriptedModel(), context_providers=[provider])
         session = agent.create_session()
         response = await agent.run("Refund the lost orders.", session=session)
         while response.user_input_requests:
             answers = []
             for request in response.user_input_requests:
-                assert request.function_call
-                approved = input(f"{request.function_call.arguments!r}\nRun it? [y/N] ") == "y"
+                call = request.function_call
+                assert call
+                approved = input(f"{call.name} {call.arguments!r}\nAllow it? [y/N] ") == "y"
                 answers.append(request.to_function_approval_response(approved))
             response = await agent.run(Message("user", answers), session=session)
         print(response.text)

@@ -14,12 +14,13 @@ CASES = [
     ("async_tools.py", "", ["warmest: Lisbon", "no booking for 10", "booked 3 nights in Lisbon"]),
     ("session.py", "", ["error IndexError", "denied line 1", "median.txt b'4.25'"]),
     ("spreadsheet_chat.py", "", ["ann spent 13.5", "bo spent 2.0"]),
-    ("agent_with_provider.py", "y", ["refunded 2 orders"]),
+    ("agent_with_provider.py", "y\ny", ["refund {'order_id': 3}", "refunded 2 orders"]),
 ]
 
 
 def run(codeward, folder, *arguments, typed=""):
     found = {"CODEWARD_BIN": codeward.path, "PYTHONPATH": str(ROOT / "clients/python")}
+    found["XDG_STATE_HOME"] = str(folder)
     return subprocess.check_output(
         [sys.executable, *arguments],
         input=typed,

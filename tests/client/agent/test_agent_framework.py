@@ -9,76 +9,10 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from agent_framework import (
-    Agent,
-    BaseChatClient,
-    ChatResponse,
-    Content,
-    FunctionInvocationContext,
-    FunctionInvocationLayer,
-    Message,
-    tool,
-)
+from agent_framework import Agent, FunctionInvocationContext, tool
 from codeward import Runner, ToolError
 from codeward.agent_framework import CodewardCodeActProvider, CodewardExecuteCodeTool, FileMount
-
-
-class Script(FunctionInvocationLayer, BaseChatClient):
-    """Calls `execute_code` with each program in turn, and keeps what it was sent."""
-
-    def __init__(self, *programs):
-        super().__init__()
-        self.programs = list(programs)
-        self.results = []
-
-    async def _inner_get_response(self, *, messages, options, **_):
-        self.options = options
-        self.results = [c for m in messages for c in m.contents if c.type == "function_result"]
-        reply = Content.from_text("done")
-        if self.programs:
-            call, arguments = f"call-{len(self.programs)}", {"code": self.programs.pop(0)}
-            reply = Content.from_function_call(call, "execute_code", arguments=arguments)
-        return ChatResponse(messages=[Message("assistant", [reply])])
-
-
-@pytest.fixture(params=[CodewardCodeActProvider, CodewardExecuteCodeTool])
-def make(request, options):
-    made = []
-
-    def make(**settings):
-        made.append(request.param(**options, **settings))
-        return made[-1]
-
-    yield make
-    for surface in made:
-        surface.close()
-
-
-async def talk(surface, *programs, approve=None, **run_options):
-    """Runs an agent to its end, answering each approval request with `approve`."""
-    model = Script(*programs)
-    place = "tools" if isinstance(surface, CodewardExecuteCodeTool) else "context_providers"
-    agent = Agent(client=model, **{place: [surface]})
-    session = agent.create_session()
-    response = await agent.run("go", session=session, **run_options)
-    while requests := response.user_input_requests:
-        answers = [each.to_function_approval_response(approve(each)) for each in requests]
-        response = await agent.run(Message("user", answers), session=session)
-    assert response.text == "done"
-    return model
-
-
-def converse(*arguments, **options):
-    return asyncio.run(talk(*arguments, **options))
-
-
-def ok(result):
-    return f"status: ok\nresult: {result}"
-
-
-def add(a: int, b: int) -> int:
-    """Add two numbers."""
-    return a + b
+from scripted_agent import Script, add, converse, ok, talk
 
 
 def test_the_model_is_told_of_the_tools_and_gets_output_and_result(make):
@@ -117,8 +51,8 @@ def test_the_model_can_read_and_mend_a_denial_and_an_exception(make):
 
 def test_the_model_reads_the_runner_s_own_text(make, options):
     programs = ["print('x' * 99_000)", "2**20000", "1 / 0", "import subprocess", "x = 1"]
-    with Runner(**options) as runner:
-        texts = [runner.run(code).text for code in programs]
+    with Runner(**options) as runner, runner.session() as session:
+        texts = [session.run(code).text for code in programs]
     assert [each.result for each in converse(make(), *programs).results] == texts
     assert len(texts[0]) <= 16_000 and "398027684033796659" in texts[1]
 
@@ -141,6 +75,16 @@ def test_a_tool_that_needs_approval_brings_the_framework_s_flow(make, approved):
     assert sent == (["3"] if approved else [])
 
 
+@pytest.mark.parametrize(
+    "code", ["```python\nawait send()\n```", "\ufeff  x = 1\r\n  await send()\r\n"]
+)
+def test_a_yes_covers_the_code_as_the_runner_tidies_it(make, code):
+    sent, asked = [], []
+    send = tool(lambda: sent.append(1), name="send", approval_mode="always_require")
+    converse(make(tools=send), code, approve=lambda request: asked.append(request) or True)
+    assert (len(asked), sent) == (1, [1])
+
+
 def test_approval_mode_asks_about_every_run(make):
     asked = []
     surface = make(approval_mode="always_require")
@@ -150,7 +94,8 @@ def test_approval_mode_asks_about_every_run(make):
 
 def test_what_the_framework_did_not_ask_goes_to_the_callback_or_is_refused(make):
     always = {"approval": {"settings": {"ask": "always"}}}
-    assert "not_approved" in converse(make(policies=always), "1").results[0].result
+    refused = converse(make(policies=always), "1", approve=lambda _: False)
+    assert "not_approved" in refused.results[0].result
     assert converse(make(policies=always, approve=lambda _: True), "1").results[0].result == ok("1")
     per_call = make(
         tools=tool(add, approval_mode="always_require"),
@@ -167,20 +112,29 @@ def test_what_the_framework_did_not_ask_goes_to_the_callback_or_is_refused(make)
 @pytest.mark.parametrize("answer", [None, False, True])
 def test_a_yes_to_the_code_does_not_answer_another_approver(make, caplog, name, answer):
     sent, asked = [], []
-    probe = Path(__file__).parents[1] / "policy/probe-1.0.0.wasm"
+    probe = Path(__file__).parents[2] / "policy/probe-1.0.0.wasm"
     surface = make(
         tools=tool(lambda: sent.append(1), name="send"),
         approval_mode="always_require",
         policies={name: {"component": probe, "settings": {"run": "ask"}}},
         approve=None if answer is None else lambda request: asked.append(request.reason) or answer,
     )
-    [result] = converse(surface, "await send()", approve=lambda _: True).results
+    asked_again = []
+
+    def yes_to_the_code(request):
+        if reason := request.additional_properties.get("reason"):
+            asked_again.append(reason)
+        return not reason
+
+    [result] = converse(surface, "await send()", approve=yes_to_the_code).results
+    pauses = isinstance(surface, CodewardCodeActProvider) and answer is None
+    assert asked_again == (["ask"] if pauses else [])
     assert (sent, asked) == ([1] if answer else [], [] if answer is None else ["ask"])
     assert [item.error_code for item in result.items if item.type == "error"] == (
         [] if answer else ["not_approved"]
     )
     for told in (result.result, caplog.text):
-        assert ("no `approve` callback" in told) == (answer is None)
+        assert ("no `approve` callback" in told) == (answer is None and not pauses)
 
 
 @pytest.mark.parametrize("detailed", [False, True])
