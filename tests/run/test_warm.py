@@ -43,7 +43,7 @@ def templates(client):
     found = set()
     for pid in children(client.process.pid):
         with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline") as command:
-            if command.read().endswith("template\0"):
+            if "template" in command.read().split("\0"):
                 found.add(pid)
     return found
 
