@@ -63,8 +63,9 @@ mod worker;
 
 pub use config::Config;
 pub use engine::{
-    ApprovalRequest, Approver, Checker, Description, Host, NoHost, Remit, Request, Resumption,
-    RunError, RunInfo, Runner, Saved, Search, Stage, Stream,
+    ApprovalRequest, Approver, Checker, Description, Host, Inbox, NoHost, Remit, Request,
+    Resumption, Review, ReviewError, RunError, RunInfo, Runner, Saved, Search, Stage, Stream,
+    Subject,
 };
 pub use futures_util::future::BoxFuture;
 pub use json::Json;

@@ -34,3 +34,9 @@ def replica(codeward, tmp_path_factory):
     yield start
     for server in started:
         server.close()
+
+
+@pytest.fixture
+def store(tmp_path):
+    """A `[store]` table that all of a test's runners can share."""
+    return f'[store]\nurl = "sqlite:{tmp_path}/state.db"\n'

@@ -1,5 +1,6 @@
 //! The command line: thin front doors over the library.
 
+mod approvals;
 mod assumed;
 mod check;
 mod doctor;
@@ -54,6 +55,8 @@ enum Command {
     Serve(serve::Args),
     /// Offer `execute_code` to agents, over the Model Context Protocol
     Mcp(mcp::Args),
+    /// Read and answer the questions that need a reviewer
+    Approvals(approvals::Args),
     /// Show the interpreter, the confinement and the policies in force
     Doctor(doctor::Args),
     /// Write, build, test and explain policies
@@ -72,6 +75,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args, &options),
         Command::Serve(args) => serve::run(args, &options),
         Command::Mcp(args) => mcp::run(args, &options),
+        Command::Approvals(args) => approvals::run(args),
         Command::Doctor(args) => doctor::run(args, &options),
         Command::Policy(args) => policy::run(args, &options),
         Command::Completions { shell } => completions(shell),

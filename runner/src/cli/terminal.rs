@@ -42,6 +42,13 @@ pub fn write(mut out: impl Write + IsTerminal, text: &str) -> io::Result<()> {
     out.flush()
 }
 
+/// Code for a person to approve. Each line has a number, so none can pass for the runner's words.
+pub fn numbered(code: &str) -> String {
+    let code = revealed(code);
+    let lines = (1..).zip(code.split_terminator('\n'));
+    lines.map(|(number, line)| format!("{number:4} | {line}\n")).collect()
+}
+
 fn ask(request: &ApprovalRequest) -> io::Result<bool> {
     let mut out = io::stderr();
     if !out.is_terminal() {
@@ -55,10 +62,7 @@ fn ask(request: &ApprovalRequest) -> io::Result<bool> {
             Box::new(io::BufReader::new(keyboard))
         }
     };
-    let mut question = String::from("\n");
-    for (number, line) in (1..).zip(revealed(&request.code).split_terminator('\n')) {
-        question += &format!("{number:4} | {line}\n");
-    }
+    let mut question = format!("\n{}", numbered(&request.code));
     question += &format!("\nApproval is needed: {}\n", revealed_line(&request.reason));
     question += &match request.tool.as_ref().zip(request.arguments.as_ref()) {
         Some((tool, arguments)) => {

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::request::{ApprovalRequest, Host};
+use super::review::{Desk, Subject};
 use super::witness::Witness;
 use crate::audit::record::RuleRecord;
 use crate::outcome::{Answer, Reply};
@@ -24,23 +25,26 @@ pub fn question(ruling: &Ruling, code: String) -> ApprovalRequest {
 
 /// One run's line to whoever approves. Each question may take `patience`, but so may all those
 /// that end in no, together. Otherwise code could stay alive for ever by asking again.
-pub struct Reviewer<'a> {
+pub struct Questioner<'a> {
     host: &'a dyn Host,
+    desk: &'a Desk,
     witness: &'a Witness,
     cancel: &'a CancellationToken,
     patience: Duration,
     wasted: Duration,
 }
 
-impl<'a> Reviewer<'a> {
+impl<'a> Questioner<'a> {
     pub fn new(
         host: &'a dyn Host,
+        desk: &'a Desk,
         witness: &'a Witness,
         cancel: &'a CancellationToken,
         seconds: f64,
     ) -> Self {
         Self {
             host,
+            desk,
             witness,
             cancel,
             patience: Duration::from_secs_f64(seconds),
@@ -54,23 +58,27 @@ impl<'a> Reviewer<'a> {
 
     pub async fn ask(&mut self, question: ApprovalRequest) -> Reply {
         let (since, answered) = (Instant::now(), self.witness.asking(question.tool.clone()));
-        let answer = match question.needs_reviewer {
-            true => Box::pin(std::future::ready(Answer::no("no reviewer can be reached"))),
-            false => self.host.answer(question),
-        };
-        let answer = tokio::time::timeout(self.patience, answer);
-        let reply = match self.cancel.run_until_cancelled(answer).await {
-            Some(Ok(answer)) if answer.approved || !self.cancel.is_cancelled() => {
-                Reply::Answered(answer.bounded())
-            }
-            Some(Err(_)) => Reply::Expired,
-            _ => Reply::Cancelled,
-        };
+        let reply = self.cancel.run_until_cancelled(self.put(question)).await;
+        let reply = reply.filter(|reply| reply.is_yes() || !self.cancel.is_cancelled());
+        let reply = reply.unwrap_or(Reply::Cancelled);
         answered(reply.as_str());
         if !reply.is_yes() {
             self.wasted += since.elapsed();
         }
         reply
+    }
+
+    async fn put(&self, question: ApprovalRequest) -> Reply {
+        if !question.needs_reviewer {
+            let answer = tokio::time::timeout(self.patience, self.host.answer(question)).await;
+            return answer.map_or(Reply::Expired, |answer| Reply::Answered(answer.bounded()));
+        }
+        let Some(run) = self.witness.run() else {
+            return Reply::Answered(Answer::no("no reviewer is asked while a session ends"));
+        };
+        let asking =
+            move || Subject::stored(&question, &run.id, &run.request, run.profile.as_deref());
+        self.desk.ask(asking, self.patience).await
     }
 }
 

@@ -7,7 +7,7 @@ use super::request::{Request, RunError};
 use super::rulebook::Rulebook;
 use crate::analysis::{History, analyse};
 use crate::outcome::{CodeError, Status, Verdict};
-use crate::policy::{Context, Decision, Judge, PolicySet, Ruling, Screen};
+use crate::policy::{Context, Decision, Judge, Ruling, Screen};
 use crate::tools::{ToolSpec, Toolbox};
 
 const MAX_LABEL_BYTES: usize = 16 << 10;
@@ -39,8 +39,9 @@ impl Ruled {
     }
 
     /// The same run, now under way, as other policies rule on it.
-    pub fn under(&self, policies: Arc<PolicySet>) -> Self {
-        let judge = Judge { policies, ..self.judge.clone() };
+    pub fn under(&self, rulebook: &Rulebook) -> Self {
+        let mut judge = Judge { policies: rulebook.policies.clone(), ..self.judge.clone() };
+        Arc::make_mut(&mut judge.context).needs_reviewer = rulebook.config.needs_reviewer;
         let (ruling, screen) = (judge.run_under_way(&self.ruling), judge.screen());
         Self { toolbox: self.toolbox.clone(), ruling, screen, judge }
     }

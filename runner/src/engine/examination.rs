@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::case::Ruled;
 use super::charges::Charges;
+use super::pause::Asked;
 use crate::audit::RunLog;
 use crate::json::Json;
 use crate::outcome::{Answer, Reply, Status};
@@ -19,8 +20,8 @@ pub struct Examination {
     pub log: RunLog,
     pub index: usize,
     pub call: Call,
-    /// For a call that a pause has put to a person: why it was asked about, and the answer.
-    pub answered: Option<(String, Reply)>,
+    /// For a call that a pause has put to a person: the question, and the answer.
+    pub answered: Option<(Asked, Reply)>,
     pub earlier: CallHistory,
     /// Present if a policy wants to know where arguments came from.
     pub provenance: Option<Provenance>,
@@ -73,10 +74,16 @@ impl Examination {
             return Examined::Unfit(Status::Error, problem);
         }
         match (self.judge(), &self.answered) {
-            (mut ruling, Some((reason, reply))) => {
+            // The caller's yes, to a call that has since come to need a reviewer's.
+            (ruling, Some((asked, reply)))
+                if ruling.needs_reviewer && !asked.needs_reviewer && reply.is_yes() =>
+            {
+                Examined::Open(ruling)
+            }
+            (mut ruling, Some((asked, reply))) => {
                 // A no stands, even if the policies now in force would not have asked.
                 if ruling.decision == Decision::Allow {
-                    (ruling.decision, ruling.reason) = (Decision::Ask, reason.clone());
+                    (ruling.decision, ruling.reason) = (Decision::Ask, asked.reason.clone());
                 }
                 self.decide(ruling, Some(reply))
             }

@@ -170,6 +170,7 @@ pub async fn end_session(
             log,
             budgets: &server.budgets,
             host: &NoHost,
+            desk: &server.desk,
             witness: &Witness::default(),
             profile,
             profiles,

@@ -3,11 +3,11 @@
 
 mod request;
 
-mod approver;
 mod charges;
 mod ending;
 mod foresight;
 mod output;
+mod review;
 mod roster;
 mod rulebook;
 
@@ -49,10 +49,10 @@ mod resumption;
 
 mod runner;
 
-pub use approver::{Approver, Remit};
 pub use checker::Checker;
 pub use describe::{Description, Search};
 pub use request::{ApprovalRequest, Host, NoHost, Request, Resumption, RunError, Stream};
+pub use review::{Approver, Inbox, Remit, Review, ReviewError, Subject};
 pub use roster::{RunInfo, Stage};
 pub use runner::Runner;
 pub use snapshots::Saved;

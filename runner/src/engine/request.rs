@@ -38,6 +38,9 @@ pub struct Request {
     pub end_session: bool,
     /// A question ends the request with the status `paused`, and the [`Host`] is not asked.
     pub pause: bool,
+    /// With `pause`: each question still expires after `approval_timeout_seconds`, and the run soon
+    /// after. It keeps its worker for that long.
+    pub questions_expire: bool,
     /// Whether the [`Host`] gets output as it comes. The outcome holds it in any case.
     pub stream: bool,
     /// One of the configuration's profiles. A session's calls have the one that it was opened with.

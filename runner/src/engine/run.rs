@@ -8,7 +8,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::approval::{Reviewer, question};
+use super::approval::{Questioner, question};
 use super::calls::Authority;
 use super::case::Ruled;
 use super::ending::{cancellation, excess};
@@ -303,7 +303,9 @@ impl<'a> Run<'a> {
             }
             None => {
                 let patience = profile.limits.approval_timeout_seconds;
-                Reviewer::new(self.host, &self.witness, cancel, patience).ask(question).await
+                Questioner::new(self.host, &self.server.desk, &self.witness, cancel, patience)
+                    .ask(question)
+                    .await
             }
         };
         self.log.ruled(ruling, Some(&reply));
@@ -410,6 +412,7 @@ impl<'a> Run<'a> {
                 log,
                 budgets: &self.server.budgets,
                 host,
+                desk: &self.server.desk,
                 witness: &self.witness,
                 profile,
                 profiles,

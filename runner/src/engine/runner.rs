@@ -17,6 +17,7 @@ use super::profile::Workers;
 use super::profiles::Generation;
 use super::request::{Host, NoHost, Request, Resumption, RunError};
 use super::resumption;
+use super::review::{Approver, Inbox};
 use super::roster::RunInfo;
 use super::run::Run;
 use super::server::Server;
@@ -255,6 +256,11 @@ impl Runner {
     ) -> Result<(Option<String>, CancellationToken), RunError> {
         let session = self.0.server.sessions.find(id, caller)?;
         Ok((session.profile.name().map(Into::into), session.closed.child_token()))
+    }
+
+    /// The questions that this reviewer may answer, of all runners with the same store.
+    pub fn inbox(&self, approver: Approver) -> Inbox {
+        Inbox::new(self.0.server.store.clone(), approver)
     }
 
     /// The runs that have no outcome yet, oldest first.

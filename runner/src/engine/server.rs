@@ -10,6 +10,7 @@ use super::pause::Pauses;
 use super::profile::Profile;
 use super::profiles::{Generation, Profiles};
 use super::request::{Request, RunError};
+use super::review::Desk;
 use super::roster::Roster;
 use super::sessions::{Session, Sessions};
 use crate::audit::AuditLog;
@@ -25,6 +26,8 @@ pub struct Server {
     pub budget: Budget,
     pub sessions: Sessions,
     pub pauses: Arc<Pauses>,
+    pub store: Arc<Store>,
+    pub desk: Desk,
     pub audit: AuditLog,
     pub snapshots: Snapshots,
     /// The totals that policies keep across runs.
@@ -51,6 +54,8 @@ impl Server {
             audit: AuditLog::open(&config)?,
             budgets: Budgets::new(store.clone(), work.clone()),
             snapshots: Snapshots::new(store.clone(), &config),
+            desk: Desk::new(store.clone(), work.clone()),
+            store,
             roster: Roster::default(),
             tracer: Tracer::start(&config)?,
             work,

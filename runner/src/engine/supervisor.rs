@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::approval::Reviewer;
+use super::approval::Questioner;
 use super::calls::{Authority, Calls};
 use super::ending::{self, End};
 use super::examination::Examined;
@@ -59,7 +59,7 @@ pub struct Supervisor<'a> {
     job: Job<'a>,
     worker: &'a mut Lease,
     calls: Calls<'a>,
-    reviewer: Reviewer<'a>,
+    questioner: Questioner<'a>,
     stdout: Printed,
     stderr: Printed,
     /// Present if the streams are held back for filters, with whether the host wants them then.
@@ -102,8 +102,9 @@ impl<'a> Supervisor<'a> {
             probe: None,
             used: (Duration::ZERO, Instant::now()),
             calls: Calls::new(job.authority, job.history.take()),
-            reviewer: Reviewer::new(
+            questioner: Questioner::new(
                 host,
+                job.authority.desk,
                 job.authority.witness,
                 job.cancel,
                 limits.approval_timeout_seconds,
@@ -358,7 +359,7 @@ impl<'a> Supervisor<'a> {
                 self.calls.hold(pause, &ruling).await;
                 return Ok(());
             }
-            let reply = match self.reviewer.can_be_asked() {
+            let reply = match self.questioner.can_be_asked() {
                 true => Some(self.ask(&ruling).await),
                 false => None,
             };
@@ -453,7 +454,7 @@ impl<'a> Supervisor<'a> {
     async fn ask(&mut self, ruling: &Ruling) -> Reply {
         let (question, since) = (self.calls.question(ruling), self.stand_still().await);
         let answer = async {
-            let reply = self.reviewer.ask(question).await;
+            let reply = self.questioner.ask(question).await;
             if let Some(place) = &mut self.job.place {
                 self.job.cancel.run_until_cancelled(place.take_turn()).await;
             }

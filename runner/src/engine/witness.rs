@@ -127,6 +127,11 @@ impl Witness {
         self.span.fail(refusal.reason());
     }
 
+    /// The run, unless this is the witness of other work.
+    pub fn run(&self) -> Option<Arc<Entry>> {
+        self.listed.as_ref().map(|(_, entry)| entry.clone())
+    }
+
     fn entry(&self) -> Option<&Entry> {
         self.listed.as_ref().map(|(_, entry)| &**entry)
     }

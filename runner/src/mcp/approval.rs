@@ -26,7 +26,7 @@ impl Host for Questions {
     }
 }
 
-fn elicitation(request: &ApprovalRequest) -> ElicitRequest {
+pub fn elicitation(request: &ApprovalRequest) -> ElicitRequest {
     let ApprovalRequest { reason, code, tool, arguments, .. } = request;
     let (reason, code) = (revealed_line(reason), revealed(code));
     let message = match tool.as_deref().map(revealed_line) {

@@ -18,13 +18,13 @@ use super::exchange::Exchange;
 use super::identity::Identity;
 use super::listing::{self, EXECUTE_CODE};
 use super::parked::ParkedRuns;
-use super::progress;
 use super::result::{self, Destination, Room};
 use super::run::{Call, Finished, NEW_SESSION, Run};
 use super::shelf::Shelf;
+use super::{paused, progress};
 use crate::capacity::Held;
 use crate::tools::{FIND_TOOLS, Query};
-use crate::{RunError, Runner, offload};
+use crate::{Resumption, RunError, Runner, Status, offload};
 
 /// Nothing was run, and the same call may succeed later or on another replica.
 const TRY_AGAIN: ErrorCode = ErrorCode(-32000);
@@ -34,6 +34,9 @@ const CANNOT_ASK: &str = "Approval was needed, but this client cannot ask a pers
                           elicitation), so the answer was no.";
 const TOO_MANY_QUESTIONS: &str = "Approval was needed, but too many of this caller's questions \
                                   are unanswered, so the answer was no.";
+
+const NOT_WAITING: &str = "no such call is waiting for approval here: it has expired, was answered \
+                           already, or began on another replica";
 
 type Context = RequestContext<RoleServer>;
 
@@ -59,6 +62,11 @@ impl Handler {
         self.parked.clear();
     }
 
+    /// The usual store is one user's file, which a server may be unable to write.
+    fn has_store(&self) -> bool {
+        self.runner.config().store.url.is_some()
+    }
+
     async fn find_tools(
         &self,
         arguments: Value,
@@ -77,10 +85,7 @@ impl Handler {
     /// Waits until the run ends, or needs an answer that only a further request can bring.
     async fn follow(&self, mut run: Run, context: &Context) -> Result<CallToolResponse, ErrorData> {
         let exchange = Exchange::of(context);
-        let in_rounds = context.protocol_version().is_some_and(|version| !version.has_initialize());
-        let declared = context.client_capabilities().and_then(|client| client.elicitation);
-        let can_ask = declared.is_some_and(|elicitation| elicitation.supports_form())
-            || exchange.is_some_and(Exchange::can_ask);
+        let (in_rounds, can_ask) = (in_rounds(context), can_ask(context));
         let mut asking = FuturesUnordered::new();
         let limits = self.runner.limits(run.identity.profile.as_deref());
         let mut unasked = None;
@@ -109,6 +114,11 @@ impl Handler {
             Ok(finished) => finished,
             Err(error) => return refuse(error, exchange),
         };
+        if outcome.status == Status::Paused {
+            let (bytes, code) = (outcome.bytes(), run.call.code);
+            let ask = move || (paused::input_required(&outcome, &code), hold).0;
+            return Ok(offload::if_large(bytes, ask).await.into());
+        }
         let destination = Destination {
             room: if exchange.is_some() { Room::HTTP } else { Room::STDIO },
             text_chars: limits.text_chars,
@@ -160,6 +170,17 @@ impl Drop for Withdrawn {
     }
 }
 
+/// Whether the client is asked by `input_required`.
+fn in_rounds(context: &Context) -> bool {
+    context.protocol_version().is_some_and(|version| !version.has_initialize())
+}
+
+fn can_ask(context: &Context) -> bool {
+    let declared = context.client_capabilities().and_then(|client| client.elicitation);
+    declared.is_some_and(|elicitation| elicitation.supports_form())
+        || Exchange::of(context).is_some_and(Exchange::can_ask)
+}
+
 async fn cancelled(context: &Context) {
     match Exchange::of(context) {
         Some(exchange) => drop(context.ct.run_until_cancelled(exchange.cancelled()).await),
@@ -188,7 +209,11 @@ fn refuse(error: RunError, exchange: Option<&Exchange>) -> Result<CallToolRespon
         RunError::UnknownSession(message) => {
             result::refusal(format!("{message}. Pass session=\"{NEW_SESSION}\" to open another."))
         }
-        RunError::Invalid(message) | RunError::NotPaused(message) => result::refusal(message),
+        RunError::Invalid(message) => result::refusal(message),
+        RunError::NotPaused(why) => {
+            let message = format!("no such call is waiting for approval: {why}");
+            return Err(ErrorData::invalid_params(message, None));
+        }
     };
     Ok(result.into())
 }
@@ -253,16 +278,20 @@ impl ServerHandler for Handler {
             Err(error) => return Ok(result::refusal(format!("bad arguments: {error}")).into()),
         };
         let identity = identity(&context);
-        let run = match request.request_state {
-            None => Run::start(&self.runner, call, identity, traceparent(&context)),
-            Some(state) => {
-                let responses = request.input_responses.unwrap_or_default();
-                self.parked.resume(&state, &call, &identity, &responses).ok_or_else(|| {
-                    let message = "no such call is waiting for approval here: it has expired, was \
-                                   answered already, or began on another replica";
-                    ErrorData::invalid_params(message, None)
-                })?
+        let traceparent = traceparent(&context);
+        let Some(state) = request.request_state else {
+            let may_pause = self.has_store() && in_rounds(&context) && can_ask(&context);
+            let run = Run::start(&self.runner, call, identity, traceparent, may_pause);
+            return self.follow(run, &context).await;
+        };
+        let responses = request.input_responses.unwrap_or_default();
+        let stored = paused::resumption(&state, &call.code, &responses, &identity);
+        let run = match stored.filter(|_| self.has_store()) {
+            Some(wish) => {
+                Run::resume(&self.runner, call, identity, Resumption { traceparent, ..wish })
             }
+            None => (self.parked.resume(&state, &call, &identity, &responses))
+                .ok_or_else(|| ErrorData::invalid_params(NOT_WAITING, None))?,
         };
         self.follow(run, &context).await
     }

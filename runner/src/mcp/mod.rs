@@ -8,6 +8,7 @@ pub mod http;
 mod identity;
 mod listing;
 mod parked;
+mod paused;
 mod progress;
 mod result;
 mod run;

@@ -1,6 +1,6 @@
-//! Runs that wait between two requests. Since revision 2026-07-28 a server asks by answering
-//! `input_required`, and the client repeats its call with the answer. The run is kept, never
-//! started again, so no tool runs twice and an answer counts once.
+//! Runs that wait in this process between two requests: those of a session, which lives here anyway,
+//! and all if no store is configured. Since revision 2026-07-28 a server asks by answering
+//! `input_required`, and the client repeats its call with the answer.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -1,6 +1,8 @@
 //! One call of `execute_code`. It is a task of its own, since it can outlive the request that
 //! began it while a person decides.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -8,9 +10,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::approval::{Question, Questions};
 use super::identity::Identity;
+use super::paused;
 use crate::capacity::Held;
 use crate::outcome::Outcome;
-use crate::{Content, GivenFile, Request, RunError, Runner};
+use crate::{Content, GivenFile, NoHost, Request, Resumption, RunError, Runner};
 
 /// The value of `session` that opens one.
 pub const NEW_SESSION: &str = "new";
@@ -19,7 +22,7 @@ pub const NEW_SESSION: &str = "new";
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Call {
-    code: String,
+    pub code: String,
     session: Option<String>,
     end_session: Option<bool>,
     files: Option<Vec<SentFile>>,
@@ -57,29 +60,86 @@ pub struct Run {
     _cancel_on_drop: DropGuard,
 }
 
+/// What a request asks of the engine.
+enum Step {
+    Execute(Request, Arc<Questions>),
+    Resume(Resumption),
+}
+
 impl Run {
+    /// If it `may_pause`, its questions go to the store, unless it is in a session.
     pub fn start(
         runner: &Runner,
         call: Call,
         identity: Identity,
         traceparent: Option<String>,
+        may_pause: bool,
     ) -> Self {
-        let (sender, questions) = mpsc::unbounded_channel();
-        let cancel = CancellationToken::new();
         let Call { code, session, end_session, files } = call.clone();
-        let request = Request {
-            code,
-            // Models often fill an optional string with an empty one.
-            session: session.filter(|id| !id.is_empty()),
-            end_session: end_session == Some(true),
-            files: files.into_iter().flatten().map(|file| file.0).collect(),
-            traceparent,
-            cancel: cancel.clone(),
-            ..identity.request()
-        };
-        let running = execute(runner.clone(), request, identity.clone(), Questions(sender));
+        // Models often fill an optional string with an empty one.
+        let session = session.filter(|id| !id.is_empty());
+        Self::spawn(call, identity, |identity, cancel, host| {
+            let request = Request {
+                code,
+                pause: may_pause && session.is_none(),
+                questions_expire: true,
+                session,
+                end_session: end_session == Some(true),
+                files: files.into_iter().flatten().map(|file| file.0).collect(),
+                traceparent,
+                cancel,
+                ..identity.request()
+            };
+            execute(runner.clone(), request, identity, host)
+        })
+    }
+
+    /// Goes on with a run that paused, here or at another replica.
+    pub fn resume(runner: &Runner, call: Call, identity: Identity, wish: Resumption) -> Self {
+        let runner = runner.clone();
+        Self::spawn(call, identity, |identity, cancel, _| async move {
+            let step = Step::Resume(Resumption { cancel, ..wish });
+            Ok(Finished { outcome: attend(&runner, &identity, step).await?, session: None })
+        })
+    }
+
+    fn spawn<F: Future<Output = Result<Finished, RunError>> + Send + 'static>(
+        call: Call,
+        identity: Identity,
+        work: impl FnOnce(Identity, CancellationToken, Questions) -> F,
+    ) -> Self {
+        let ((sender, questions), cancel) = (mpsc::unbounded_channel(), CancellationToken::new());
+        let task = tokio::spawn(work(identity.clone(), cancel.clone(), Questions(sender)));
         let _cancel_on_drop = cancel.clone().drop_guard();
-        Self { call, identity, questions, task: tokio::spawn(running), cancel, _cancel_on_drop }
+        Self { call, identity, questions, task, cancel, _cancel_on_drop }
+    }
+}
+
+/// Waits until the run ends or needs its caller, and cancels it if that caller is revoked.
+async fn attend(
+    runner: &Runner,
+    identity: &Identity,
+    step: Step,
+) -> Result<Held<Outcome>, RunError> {
+    let (Step::Execute(Request { cancel, traceparent, .. }, _)
+    | Step::Resume(Resumption { cancel, traceparent, .. })) = &step;
+    let (cancel, traceparent) = (cancel.clone(), traceparent.clone());
+    let cancel_if_revoked = async {
+        identity.revoked().await;
+        cancel.cancel();
+        std::future::pending().await
+    };
+    let running = async {
+        let outcome = match step {
+            Step::Execute(request, host) => runner.execute_held(request, host).await?,
+            Step::Resume(wish) => runner.resume_held(wish, Arc::new(NoHost)).await?,
+        };
+        paused::past_reviewers(runner, outcome, identity, traceparent, &cancel).await
+    };
+    tokio::select! {
+        biased;
+        never = cancel_if_revoked => never,
+        ended = running => ended,
     }
 }
 
@@ -103,16 +163,7 @@ async fn execute(
     }
     let (mut session, is_last) = (request.session.clone(), request.end_session);
     let cancel = request.cancel.clone();
-    let cancel_if_revoked = async {
-        identity.revoked().await;
-        cancel.cancel();
-        std::future::pending().await
-    };
-    let ended = tokio::select! {
-        biased;
-        never = cancel_if_revoked => never,
-        ended = runner.execute_held(request, std::sync::Arc::new(host)) => ended,
-    };
+    let ended = attend(&runner, &identity, Step::Execute(request, Arc::new(host))).await;
     let close = match &ended {
         // The caller will never learn the id of a session that such a call opened.
         Err(_) => opens,

@@ -20,8 +20,16 @@ pub struct ApprovalRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arguments: Option<Json>,
     /// Only a reviewer can say yes. A [`Host`] is never asked such a question.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_reviewer: bool,
+}
+
+impl ApprovalRequest {
+    /// The size of its texts.
+    pub(crate) fn bytes(&self) -> usize {
+        let arguments = self.arguments.as_ref().map_or(0, |json| json.as_str().len());
+        self.reason.len() + self.code.len() + arguments
+    }
 }
 
 /// An open question of a paused run.

@@ -7,6 +7,8 @@ mod ledger;
 mod paused;
 mod pool;
 mod postgres;
+mod questions;
+mod reviews;
 mod schema;
 mod snapshots;
 mod sqlite;
@@ -16,6 +18,8 @@ mod tls;
 
 pub use files::sensitive_paths;
 pub use ledger::{Ledger, Receipt};
-pub use paused::{Answers, Bid, Claim, Claimed, LEASE, Newcomer, Pause, PausedRuns, Written};
+pub use paused::{Bid, Claim, Claimed, LEASE, Newcomer, Pause, PausedRuns, Written};
 pub use pool::{Failed, Store};
+pub use questions::{Answers, Asking};
+pub use reviews::{ReviewEntry, Reviews};
 pub use snapshots::{Draft, Label, Refusal, Snapshots, Stored, Taking};

@@ -4,7 +4,6 @@
 //! generation, so a runner that has lost a run can record no further call, and so makes none. The
 //! lease only keeps a run from being taken from a runner that is alive.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use anyhow::Result;
 use super::connection::Connection;
 use super::connection::Value::{Bytes, Integer, Text};
 use super::pool::{Failed, Store};
+use super::questions::{self, Answers, Asking, Open, open};
 use crate::digest::sha256;
 use crate::outcome::Answer;
 
@@ -31,12 +31,6 @@ pub struct Claim {
     generation: i64,
 }
 
-/// By a question's id.
-pub type Answers = BTreeMap<String, Answer>;
-
-/// The id of each open question, and what it shows.
-pub type Open = Vec<(String, Vec<u8>)>;
-
 /// A run as it pauses.
 pub struct Pause {
     /// Present the first time.
@@ -44,7 +38,9 @@ pub struct Pause {
     /// What the journal has gained.
     pub parts: Vec<Vec<u8>>,
     /// The id of each open question, and what it shows if it is new.
-    pub questions: Vec<(String, Option<Vec<u8>>)>,
+    pub questions: Vec<(String, Option<Asking>)>,
+    /// How long a new question may take, if not as long as the run lasts.
+    pub patience: Option<Duration>,
     /// No other runner can go on with it, so the lease is kept.
     pub stays_held: bool,
     pub lasts: Duration,
@@ -96,12 +92,6 @@ pub enum Claimed {
     BadAnswer(String),
 }
 
-struct Question {
-    id: String,
-    is_open: bool,
-    answer: Option<Answer>,
-}
-
 impl Claim {
     /// That of the runner on which the run began.
     pub fn first(run: &str) -> Self {
@@ -131,7 +121,7 @@ impl PausedRuns {
     /// Also returns the open questions, if it was written.
     pub fn pause(&self, claim: &Claim, pause: &Pause) -> Result<(Written, Open), Failed> {
         let shown = pause.questions.iter().filter_map(|(_, shown)| shown.as_ref());
-        let shown_bytes: usize = shown.map(Vec::len).sum();
+        let shown_bytes: usize = shown.map(Asking::bytes).sum();
         let bytes = shown_bytes + pause.parts.iter().map(Vec::len).sum::<usize>();
         self.0.transact(|connection| {
             if let Some(newcomer) = &pause.newcomer
@@ -141,7 +131,9 @@ impl PausedRuns {
             }
             let written = claim.fenced(connection, |connection, now| {
                 append(connection, &claim.run, &pause.parts)?;
-                ask(connection, &claim.run, &pause.questions, now)?;
+                let lapses_at = after(now, pause.patience.unwrap_or(pause.lasts));
+                let renews = pause.patience.is_none();
+                questions::ask(connection, &claim.run, &pause.questions, now..lapses_at, renews)?;
                 let held_until = if pause.stays_held { after(now, LEASE) } else { 0 };
                 let sql = "UPDATE codeward_paused SET is_paused = 1, held_until = $2, \
                            expires_at = $3, bytes = bytes + $4 WHERE id = $1";
@@ -247,29 +239,6 @@ fn append(connection: &mut dyn Connection, run: &str, parts: &[Vec<u8>]) -> Resu
     Ok(())
 }
 
-/// Makes `open` the run's open questions.
-fn ask(
-    connection: &mut dyn Connection,
-    run: &str,
-    open: &[(String, Option<Vec<u8>>)],
-    now: i64,
-) -> Result<()> {
-    connection.query("UPDATE codeward_questions SET place = 0 WHERE run = $1", &[Text(run)])?;
-    for (place, (id, shown)) in (1..).zip(open) {
-        match shown {
-            Some(shown) => connection.query(
-                "INSERT INTO codeward_questions VALUES ($1, $2, $3, $4, NULL, $5)",
-                &[Text(id), Text(run), Integer(place), Integer(now), Bytes(shown)],
-            ),
-            None => connection.query(
-                "UPDATE codeward_questions SET place = $2 WHERE id = $1",
-                &[Text(id), Integer(place)],
-            ),
-        }?;
-    }
-    Ok(())
-}
-
 fn claim(connection: &mut dyn Connection, bid: &Bid) -> Result<Claimed> {
     let (run, now) = (Text(&bid.run), lock(connection, &bid.run)?);
     let sql = "SELECT profile, generation, is_paused, held_until, expires_at, bytes \
@@ -291,62 +260,19 @@ fn claim(connection: &mut dyn Connection, bid: &Bid) -> Result<Claimed> {
         return Ok(Claimed::Expired);
     }
 
-    let mut questions = questions(connection, &bid.run)?;
-    if let Some(problem) = answer(connection, &mut questions, &bid.answers)? {
+    let mut questions = questions::read(connection, &bid.run, now)?;
+    if let Some(problem) = questions::answer(connection, &mut questions, &bid.answers)? {
         return Ok(Claimed::BadAnswer(problem));
     }
-    if is_paused && !questions.iter().any(|it| it.is_open && it.answer.is_some()) {
+    if is_paused && !questions.iter().any(|it| it.is_open && it.reply.is_some()) {
         return open(connection, &bid.run).map(Claimed::Waiting);
     }
     claim.generation += i64::from(!is_ours);
     let sql = "UPDATE codeward_paused SET generation = $2, is_paused = 0, held_until = $3 \
                WHERE id = $1";
     connection.query(sql, &[run, Integer(claim.generation), Integer(after(now, LEASE))])?;
-    let answers = questions.into_iter().filter_map(|it| Some((it.id, it.answer?)));
+    let answers = questions.into_iter().filter_map(|it| Some((it.id, it.reply?)));
     Ok(Claimed::Granted(claim, answers.collect(), row.integer()? as usize))
-}
-
-fn open(connection: &mut dyn Connection, run: &str) -> Result<Open> {
-    let sql =
-        "SELECT id, shown FROM codeward_questions WHERE run = $1 AND place > 0 ORDER BY place";
-    let rows = connection.rows(sql, &[Text(run)])?.into_iter();
-    rows.map(|mut row| Ok((row.text()?, row.bytes()?))).collect()
-}
-
-fn questions(connection: &mut dyn Connection, run: &str) -> Result<Vec<Question>> {
-    let sql = "SELECT id, place, answer FROM codeward_questions WHERE run = $1";
-    let rows = connection.rows(sql, &[Text(run)])?.into_iter();
-    let read = rows.map(|mut row| {
-        let (id, is_open, answer) = (row.text()?, row.integer()? > 0, row.bytes()?);
-        let answer = (!answer.is_empty()).then(|| serde_json::from_slice(&answer)).transpose()?;
-        Ok(Question { id, is_open, answer })
-    });
-    read.collect()
-}
-
-/// Records all of `given`, or none and why. A question's first answer stands, and may be repeated.
-fn answer(
-    connection: &mut dyn Connection,
-    questions: &mut [Question],
-    given: &[(String, Answer)],
-) -> Result<Option<String>> {
-    let mut new = Vec::new();
-    for (id, answer) in given {
-        let found = questions.iter_mut().find(|it| it.id == *id);
-        match found.filter(|it| it.is_open || it.answer.is_some()).map(|it| &mut it.answer) {
-            None => return Ok(Some(format!("this run has no open question {id:.64?}"))),
-            Some(Some(first)) if first.approved == answer.approved => {}
-            Some(Some(_)) => {
-                return Ok(Some(format!("the question {id:?} has been answered otherwise")));
-            }
-            Some(empty) => new.push((id, serde_json::to_vec(empty.insert(answer.clone()))?)),
-        }
-    }
-    for (id, answer) in new {
-        let sql = "UPDATE codeward_questions SET answer = $2 WHERE id = $1";
-        connection.query(sql, &[Text(id), Bytes(&answer)])?;
-    }
-    Ok(None)
 }
 
 fn delete(connection: &mut dyn Connection, run: &str) -> Result<()> {
@@ -359,7 +285,7 @@ fn delete(connection: &mut dyn Connection, run: &str) -> Result<()> {
 }
 
 /// Returns the store's time.
-fn lock(connection: &mut dyn Connection, subject: &str) -> Result<i64> {
+pub(super) fn lock(connection: &mut dyn Connection, subject: &str) -> Result<i64> {
     connection.lock(i64::from_str_radix(&sha256(subject)[..15], 16)?)
 }
 
@@ -368,6 +294,6 @@ fn name(of: &Option<String>) -> String {
     of.as_ref().map(sha256).unwrap_or_default()
 }
 
-fn after(now: i64, time: Duration) -> i64 {
+pub(super) fn after(now: i64, time: Duration) -> i64 {
     now + time.as_millis() as i64
 }

@@ -74,10 +74,15 @@ const PAUSED_RUNS_AND_SAVED_SESSIONS: &[&str] = &[
         run TEXT NOT NULL,
         place BIGINT NOT NULL,
         asked_at BIGINT NOT NULL,
+        lapses_at BIGINT NOT NULL,
+        needs_reviewer BIGINT NOT NULL,
         answer <bytes>,
+        subject <bytes> NOT NULL,
         shown <bytes> NOT NULL
     )",
     "CREATE INDEX codeward_questions_by_run ON codeward_questions (run)",
+    "CREATE INDEX codeward_questions_for_reviewers ON codeward_questions (asked_at, id)
+        WHERE needs_reviewer = 1",
 ];
 
 /// Brings an empty or older store to this format, and refuses a newer one.

@@ -23,6 +23,7 @@ use crate::engine::pause::{Asked, Pausable, diverged};
 use crate::engine::profile::Profile;
 use crate::engine::profiles::Profiles;
 use crate::engine::request::{ApprovalRequest, Host, until};
+use crate::engine::review::Desk;
 use crate::engine::screening::{Found, Screened, Screening};
 use crate::engine::witness::{self, Witness};
 use crate::json::{self, Json};
@@ -52,6 +53,7 @@ pub struct Authority<'a> {
     pub log: &'a RunLog,
     pub budgets: &'a Budgets,
     pub host: &'a dyn Host,
+    pub desk: &'a Desk,
     pub witness: &'a Witness,
     /// The run's own, and all that are now in force.
     pub profile: &'a Profile,
@@ -265,7 +267,7 @@ impl<'a> Calls<'a> {
         let is_swapped = self.follow_policies().await;
         let Waiting { call, earlier, asked, reply, .. } = &self.waiting[0];
         let (call, earlier) = (call.clone(), earlier.as_ref().or(self.history.as_deref()).cloned());
-        let answered = asked.as_ref().map(|asked| asked.reason.clone()).zip(reply.clone());
+        let answered = asked.clone().zip(reply.clone());
         if self.in_force.ruling.watches(&call.name) {
             self.charges.get_or_insert_with(|| self.authority.budgets.for_call());
         }
@@ -289,8 +291,8 @@ impl<'a> Calls<'a> {
         if Arc::ptr_eq(&now.rulebook.policies, &self.in_force.judge.policies) {
             return false;
         }
-        let (started, policies) = (ruled.clone(), now.rulebook.policies.clone());
-        self.in_force = offload::run(move || started.under(policies)).await.into();
+        let started = ruled.clone();
+        self.in_force = offload::run(move || started.under(&now.rulebook)).await.into();
         true
     }
 

@@ -47,6 +47,7 @@ pub enum Entry {
 pub struct Asked {
     pub id: String,
     pub reason: String,
+    pub needs_reviewer: bool,
 }
 
 /// What the policies and any person made of a call.

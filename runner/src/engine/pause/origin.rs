@@ -25,6 +25,7 @@ pub struct Origin {
     session: Option<String>,
     checkpoint: Option<(usize, Json)>,
     end_session: bool,
+    questions_expire: bool,
     profile: Option<String>,
     labels: BTreeMap<String, String>,
     timeout_seconds: Option<f64>,
@@ -108,6 +109,7 @@ impl Origin {
             files,
             session: request.session.clone(),
             end_session: request.end_session,
+            questions_expire: request.questions_expire,
             labels: request.labels.clone(),
             timeout_seconds: request.timeout_seconds,
             output_folder: request.output_folder.as_deref().map(absolute).transpose()?,
@@ -134,6 +136,7 @@ impl Origin {
         let request = Request {
             files: files.into_iter().map(file).collect::<Result<_>>()?,
             end_session: origin.end_session,
+            questions_expire: origin.questions_expire,
             timeout_seconds: origin.timeout_seconds,
             output_folder: origin.output_folder.clone(),
             pause: true,

@@ -14,20 +14,23 @@ use super::journal::{Asked, Entry, Journal, Standing};
 use super::kept::{Kept, Pauses, Wake};
 use super::origin::{self, Checkpoint, Origin, Version};
 use super::relay::{Ended, Listener, Relay};
-use super::report::{self, Shown};
+use super::report;
 use crate::config::Access;
 use crate::digest::sha256;
 use crate::engine::case::Ruled;
 use crate::engine::profile::Profile;
 use crate::engine::request::{Request, RunError};
+use crate::engine::review::Subject;
 use crate::json::Json;
 use crate::outcome::{Answer, ApprovalRequest, CodeError, Outcome, Reply, Status};
-use crate::store::{Answers, Claim, LEASE, Newcomer, Pause, PausedRuns, Written};
+use crate::store::{Answers, Asking, Claim, LEASE, Newcomer, Pause, PausedRuns, Written};
 use crate::worker::Repeat;
 use crate::{offload, random};
 
 /// How long a paused run keeps a worker that it could do without.
 const WORKER_TIME: Duration = Duration::from_secs(10);
+/// After a question has expired, a late caller can still learn what the run did.
+const GRACE: Duration = Duration::from_secs(60);
 
 pub struct Pausable {
     pub claim: Claim,
@@ -57,7 +60,7 @@ struct State {
     is_left: bool,
     answers: Answers,
     /// The questions that the store does not have yet.
-    unshown: HashMap<String, Vec<u8>>,
+    unshown: HashMap<String, Asking>,
     /// Why the code cannot be run again, whatever it goes on to do.
     flaw: Option<String>,
     /// Why the run cannot go on.
@@ -182,11 +185,12 @@ impl Pausable {
 
     /// Opens a question, which is put when the run pauses.
     pub fn ask(&self, question: ApprovalRequest) -> Asked {
-        let asked = Asked { id: random::sure_id(), reason: question.reason.clone() };
         let mut state = self.state();
-        let (caller, labels) = (state.request.caller.clone(), state.request.labels.clone());
-        let shown = Json::of(&Shown { question, caller, labels, profile: state.profile.clone() });
-        state.unshown.insert(asked.id.clone(), shown.as_str().into());
+        let profile = state.profile.as_deref();
+        let asking = Subject::stored(&question, &self.claim.run, &state.request, profile);
+        let ApprovalRequest { reason, needs_reviewer, .. } = question;
+        let asked = Asked { id: random::sure_id(), reason, needs_reviewer };
+        state.unshown.insert(asked.id.clone(), asking);
         asked
     }
 
@@ -218,14 +222,14 @@ impl Pausable {
     }
 
     pub fn reply_to(&self, asked: &Asked) -> Option<Reply> {
-        self.state().answers.get(&asked.id).cloned().map(Reply::Answered)
+        self.state().answers.get(&asked.id).cloned()
     }
 
     /// The memory that it takes.
     pub fn bytes(&self) -> usize {
         let (journal, state) = ({ self.journal().bytes() }, self.state());
         let checkpoint = state.checkpoint.as_ref().map_or(0, |it| it.data.len());
-        journal + checkpoint + state.unshown.values().map(Vec::len).sum::<usize>()
+        journal + checkpoint + state.unshown.values().map(Asking::bytes).sum::<usize>()
     }
 
     /// The code is about to run on. If it can write to the host, a crash would leave that unknown.
@@ -265,6 +269,7 @@ impl Pausable {
             (profile.claimant(request.caller.as_deref()), oneshot::channel());
         let (claim, hold) = (self.claim.clone(), self.pauses.budget.hold(&who));
         let seconds = match request.session {
+            _ if request.questions_expire => limits.approval_timeout_seconds + GRACE.as_secs_f64(),
             _ if !is_repeatable => limits.paused_seconds,
             Some(_) => limits.paused_seconds.min(limits.session_idle_seconds),
             None => limits.paused_seconds.min(WORKER_TIME.as_secs_f64()),
@@ -282,7 +287,9 @@ impl Pausable {
             let limit = stored?.expect_err("it was not stored");
             let no =
                 Answer::no(format!("nobody was asked, since pausing would pass limits.{limit}"));
-            self.state().answers.extend(open.into_iter().map(|id| (id, no.clone())));
+            self.state()
+                .answers
+                .extend(open.into_iter().map(|id| (id, Reply::Answered(no.clone()))));
             return Ok(());
         };
         let (id, text_chars) = (self.claim.run.clone(), limits.text_chars);
@@ -384,6 +391,8 @@ impl Pausable {
         is_repeatable: bool,
     ) -> Result<Result<Vec<(String, Vec<u8>)>, &'static str>, Stop> {
         let limits = profile.limits.clone();
+        let expire = self.state().request.questions_expire;
+        let patience = expire.then(|| Duration::from_secs_f64(limits.approval_timeout_seconds));
         let (questions, first, stored_bytes) = {
             let mut state = self.state();
             let mut unshown = std::mem::take(&mut state.unshown);
@@ -397,7 +406,7 @@ impl Pausable {
         let entries = self.journal().take_unwritten();
         let write = self.pauses.with_store(move |store| {
             let shown = questions.iter().filter_map(|(_, shown)| shown.as_ref());
-            let mut bytes = stored_bytes + shown.map(Vec::len).sum::<usize>();
+            let mut bytes = stored_bytes + shown.map(Asking::bytes).sum::<usize>();
             let (mut parts, mut newcomer) = (Vec::new(), None);
             if let Some((request, seed, checkpoint, versions)) = first {
                 let saved = checkpoint.as_ref().map_or(0, |it| it.data.len());
@@ -415,8 +424,10 @@ impl Pausable {
                 return Ok((Written::Full("paused_bytes"), Vec::new(), bytes, entries));
             }
             parts.push(encode(&entries));
-            let lasts = Duration::from_secs_f64(limits.paused_seconds);
-            let pause = Pause { newcomer, parts, questions, stays_held: !is_repeatable, lasts };
+            let lasts =
+                patience.map_or(Duration::from_secs_f64(limits.paused_seconds), |it| it + GRACE);
+            let stays_held = !is_repeatable;
+            let pause = Pause { newcomer, parts, questions, patience, stays_held, lasts };
             let (written, shown) = store.pause(&claim, &pause)?;
             anyhow::Ok((written, shown, bytes, entries))
         });

@@ -1,21 +1,8 @@
 //! What callers are told of a run that has paused, or that cannot go on.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-
 use crate::capacity::{Held, Hold};
 use crate::engine::request::RunError;
-use crate::outcome::{ApprovalRequest, CodeError, Outcome, Question, Status};
-
-/// A question as the store keeps it, with whose run it is about.
-#[derive(Serialize, Deserialize)]
-pub struct Shown {
-    pub question: ApprovalRequest,
-    pub caller: Option<String>,
-    pub profile: Option<String>,
-    pub labels: BTreeMap<String, String>,
-}
+use crate::outcome::{CodeError, Outcome, Question, Status};
 
 /// The outcome of a run with these open questions. Takes as long as they are large.
 pub fn paused(
@@ -25,7 +12,7 @@ pub fn paused(
     hold: Hold,
 ) -> Result<Held<Outcome>, RunError> {
     let read = |(id, shown): (String, Vec<u8>)| {
-        Ok(Question { id, request: serde_json::from_slice::<Shown>(&shown)?.question })
+        Ok(Question { id, request: serde_json::from_slice(&shown)? })
     };
     let pending = open.into_iter().map(read).collect::<anyhow::Result<_>>().map_err(unreadable)?;
     let (id, paused) = (id.to_owned(), Some(id.into()));

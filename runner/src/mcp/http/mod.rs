@@ -4,6 +4,7 @@ mod auth;
 mod endpoint;
 mod operator;
 mod reply;
+pub mod review;
 mod routes;
 mod seats;
 mod site;

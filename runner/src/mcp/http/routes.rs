@@ -13,12 +13,14 @@ use super::auth::{Bearer, Gate, Refusal, challenge};
 use super::endpoint::Endpoint;
 use super::operator;
 use super::reply::{Reply, plain, refuse, with};
+use super::review::endpoints as review;
 use super::seats::Seat;
 use super::site::check_site;
+use crate::capacity::Claimant;
 use crate::config::Http;
 use crate::mcp::identity::Identity;
 use crate::telemetry::metrics;
-use crate::{RunError, Runner, offload};
+use crate::{Approver, RunError, Runner, offload};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// A body is held as it came, and as the library and the handler have parsed it.
@@ -60,6 +62,13 @@ impl Routes {
                 Ok(_) => turn_away(body).await,
                 Err(it) => challenge::reply(&it, self.gate.config().http.issuer.as_ref()),
             },
+            (path, _) if review::serves(path) => match self.approver(&parts).await {
+                Ok(who) if seat.keep(&Claimant::new(Some(&who.name))) => {
+                    review::answer(&self.runner, who, (&parts, body), self.client_timeout()).await
+                }
+                Ok(_) => turn_away(body).await,
+                Err(it) => challenge::reply(&it, self.gate.config().http.issuer.as_ref()),
+            },
             (path, _) if path.starts_with(operator::PREFIX) => match self.operator(&parts).await {
                 Ok(name) => {
                     let rest = &path[operator::PREFIX.len()..];
@@ -87,6 +96,13 @@ impl Routes {
             Bearer::Operator(_) => {
                 Err(Refusal::Forbidden("an operator's token runs no code".into()))
             }
+        }
+    }
+
+    async fn approver(&self, request: &Parts) -> Result<Approver, Refusal> {
+        match self.gate.identify(&request.headers).await? {
+            Bearer::Approver(approver) => Ok(approver),
+            _ => Err(Refusal::Forbidden("this needs a token that has the role `approver`".into())),
         }
     }
 
