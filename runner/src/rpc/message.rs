@@ -8,6 +8,8 @@ use serde_json::value::RawValue;
 use crate::json::Json;
 
 pub const PARSE_ERROR: i32 = -32700;
+/// Begins the error of a request that was answered in a way that cannot be read.
+pub const BAD_ANSWER: &str = "its answer is ";
 pub const INVALID_REQUEST: i32 = -32600;
 
 const READ_BYTES: usize = 16 << 10;
@@ -160,7 +162,7 @@ impl<'a> Members<'a> {
     /// A bad answer fails the call that waits for it; anything else gets an error back.
     fn refuse(&self, code: i32, message: String) -> Incoming {
         match self.answers() {
-            Some(id) => Incoming::Answer { id, answer: Err(format!("its answer is {message}")) },
+            Some(id) => Incoming::Answer { id, answer: Err(format!("{BAD_ANSWER}{message}")) },
             None => Incoming::Invalid {
                 id: self.id().filter(|_| !self.is_answer),
                 code,

@@ -12,7 +12,9 @@ use tokio_util::sync::CancellationToken;
 use crate::capacity::Hold;
 use crate::json::Json;
 use crate::offload;
+use crate::rpc::message::BAD_ANSWER;
 use crate::rpc::outbox::{Outbox, line};
+use crate::tools::undelivered;
 use crate::{ApprovalRequest, Host, Stream};
 
 const VERSION: &str = "2.0";
@@ -201,7 +203,9 @@ impl Host for RunHost {
         arguments: Json,
         withdrawn: CancellationToken,
     ) -> BoxFuture<'static, Answer> {
-        self.ask_about("tool.call", name, arguments, withdrawn)
+        let ran = |why: String| if why.starts_with(BAD_ANSWER) { undelivered(why) } else { why };
+        let answer = self.ask_about("tool.call", name, arguments, withdrawn);
+        answer.map(move |answer| answer.map_err(ran)).boxed()
     }
 
     fn check_call(&self, name: &str, arguments: Json) -> BoxFuture<'static, Result<(), String>> {
