@@ -127,6 +127,7 @@ for call in asyncio.wait_for(echo(), 0.05), slow(), echo(), echo():
     causes = ["TimeoutError", "timed out", "not JSON", "too large"]
     for line, cause in zip(outcome["stdout"].splitlines(), causes, strict=True):
         assert cause in line
+        assert ("would repeat what it did" in line) == (cause in causes[2:])
 
 
 @pytest.mark.parametrize("giving_up", ["asyncio.wait_for(echo(), 0.001)", "slow()"])

@@ -134,6 +134,17 @@ def test_ordinary_programs_resume_on_another_runner(desk, ledger):
     )
 
 
+def test_threads_never_get_the_same_random_bytes(desk):
+    code = """
+import os, sys
+from concurrent.futures import ThreadPoolExecutor
+sys.setswitchinterval(1e-6)
+draws = ThreadPoolExecutor(4).map(lambda _: [os.urandom(16) for _ in range(5000)], range(4))
+len({draw for some in draws for draw in some})
+"""
+    assert desk(VALIDATORS_OFF).run(code)["result"] == 20_000
+
+
 def test_after_the_pause_the_clock_is_the_real_one(desk, later):
     first = desk()
     outcome = first.run("import time\na = time.time()\nawait refund()\n[a, time.time()]")

@@ -11,6 +11,7 @@ import gc
 import os
 import sys
 import time
+from itertools import count
 
 from .channel import IDLE, READINGS, Channel
 from .hooks import when_imported
@@ -44,41 +45,53 @@ class Record:
         self._channel = channel
         self._key = bytes.fromhex(order["repeat"]["seed"])
         self._own_modules = set(order["helpers"])
-        self._counts: dict[str, int] = {}
+        self._counts: dict[str, Iterator[int]] = {}
         self._total = 0
         self._earlier: dict[str, list[int]] = {}
-        self._unsent: dict[str, list[int]] = {}
+        self._unsent: list[tuple[str, int]] = []
         for place, values in order["repeat"]["readings"]:
             self._earlier.setdefault(place, []).extend(values)
 
     def is_importing(self) -> bool:
-        return bool(_imports_under_way) and not self._own_modules.issuperset(_imports_under_way)
+        """Whether this thread is running the top level of a library."""
+        frame: FrameType | None = sys._getframe() if _imports_under_way else None
+        while frame:
+            if frame.f_code.co_name == "_find_and_load":
+                return frame.f_locals.get("name") not in self._own_modules
+            frame = frame.f_back
+        return False
 
     def reading(self, place: str, now: int) -> int:
-        count = self._counts[place] = self._counts.get(place, 0) + 1
-        if count > _READINGS_AT_ONE_PLACE:
+        number = self._next_at(place)
+        if number > _READINGS_AT_ONE_PLACE:
             return now
         self._total += 1
         earlier = self._earlier.get(place, ())
-        if count <= len(earlier):
-            return earlier[count - 1]
+        if number <= len(earlier):
+            return earlier[number - 1]
         if self._total <= _READINGS_IN_ALL:
-            self._unsent.setdefault(place, []).append(now)
+            self._unsent.append((place, now))
         return now
 
     def random_bytes(self, place: str, size: int) -> bytes:
         from _blake2 import blake2b
 
-        count = self._counts[place] = self._counts.get(place, 0) + 1
-        names = (f"{place} {count} {block}".encode() for block in range(-(-size // 64)))
+        number = self._next_at(place)
+        names = (f"{place} {number} {block}".encode() for block in range(-(-size // 64)))
         return b"".join(blake2b(name, key=self._key).digest() for name in names)[:size]
 
     def send_readings(self) -> None:
-        while self._unsent:
-            place, values = self._unsent.popitem()
-            for start in range(0, len(values), _READINGS_IN_A_FRAME):
-                part = values[start : start + _READINGS_IN_A_FRAME]
-                self._channel.send(READINGS, 0, encode([place, part]))
+        while part := self._unsent[:_READINGS_IN_A_FRAME]:
+            del self._unsent[: len(part)]
+            by_place: dict[str, list[int]] = {}
+            for place, value in part:
+                by_place.setdefault(place, []).append(value)
+            for readings in by_place.items():
+                self._channel.send(READINGS, 0, encode(readings))
+
+    def _next_at(self, place: str) -> int:
+        """Atomic, so that no two threads get the same random bytes."""
+        return next(self._counts.setdefault(place, count(1)))
 
 
 def begin(channel: Channel, order: dict[str, Any], is_first: bool) -> None:
@@ -171,6 +184,9 @@ class _StandIn:
 
 def _install() -> None:
     _originals.append(_urandom)
+    if hasattr(os, "register_at_fork"):
+        # Unconfined code can fork, and its children must not share random bytes.
+        os.register_at_fork(after_in_child=lambda: globals().update(_record=None))
     for clock in _CLOCKS:
         _StandIn(time, f"{clock}_ns", lambda caller, clock=clock: _read(clock, caller))
         _StandIn(time, clock, lambda caller, clock=clock: _read(clock, caller) / 1e9)
