@@ -95,6 +95,7 @@ def test_a_later_upload_arrives_and_a_revoked_mount_is_gone(make, tmp_path):
         "status: ok"
     )
     given["files"]["2.txt"] = b"two"
+    assert "status: denied" in last(surface, "import subprocess", session)
     code = "[x, open('1.txt').read(), open('2.txt').read()]"
     assert last(surface, code, session) == ok('["mounted","edited","two"]')
     del given["mounts"]

@@ -199,6 +199,28 @@ def test_a_run_that_has_no_session_to_answer_in_is_told_that_nobody_was_asked(sh
     assert ledger == [] and "no `approve` callback" in model.results[0].result
 
 
+def test_a_yes_to_the_code_needs_no_store(provider, tools, ledger, tmp_path):
+    (tmp_path / "file").touch()
+    surface = provider(tools=tools, store={"url": f"sqlite:{tmp_path}/file/state.db"})
+    [result] = converse(surface, "await refund(order=1)", approve=lambda _: True).results
+    assert (result.result, ledger) == (ok('"refunded 1"'), [1])
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_a_module_that_was_not_shown_is_asked_about(provider, tools, approved):
+    asked = []
+
+    def approve(request):
+        asked.append(call_in(request)[1]["code"])
+        return len(asked) == 1 or approved
+
+    given = {"files": {"helper.py": b"HIDDEN = 7"}}
+    surface = provider(tools=tools, for_conversation=lambda _: given)
+    [result] = converse(surface, "import helper\nhelper.HIDDEN", approve=approve).results
+    assert ["HIDDEN = 7" in each for each in asked] == [False, True]
+    assert result.result.startswith(ok("7") if approved else "status: not_approved")
+
+
 @pytest.mark.parametrize("mode", ["per_call", None])
 def test_the_audit_log_names_the_approver(provider, tools, tmp_path, mode):
     def approve(request):

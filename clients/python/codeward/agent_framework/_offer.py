@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import uuid
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 from agent_framework import (
@@ -16,6 +17,7 @@ from agent_framework import (
 )
 
 from .._approvals import Answer, Approval, ApprovalRequest, Approve, Decision, Question, Rule
+from .._cancellation import Cancellation
 from .._client import RunOptions
 from .._conversations import Conversations, Reply, off_loop
 from .._errors import CodewardError
@@ -61,6 +63,8 @@ class Offer(NamedTuple):
     tools: list[Declared]
     framework_asks: bool
     """Whether the framework calls `execute` only once a person has approved the code."""
+    has_own_approvers: bool
+    """Whether the configuration may ask more than the default `approval` policy does."""
     approve: Approve | None
 
     def describe(self, given: Given) -> Description:
@@ -121,26 +125,34 @@ class Execution:
         return contents
 
     async def _run(self, code: str, notes: list[str]) -> Reply:
-        context = CALLER.get().context
+        offer, context = self._offer, CALLER.get().context
+        name, state, given = self._conversation
+        must_pause = False
 
         async def decide(request: ApprovalRequest) -> Decision:
+            nonlocal must_pause
             if self._was_shown(request, code):
                 return Approval(True, *_questions.who_answered(context))
-            if self._offer.approve is None:
-                notes[:] = [_NOBODY_TO_ASK]
-                log.warning("refused, as there is no `approve` callback to ask: %r", request.reason)
-                return False
-            answer = await asyncio.to_thread(self._offer.approve, request)
-            return await answer if inspect.isawaitable(answer) else answer
+            if offer.approve:
+                answer = await asyncio.to_thread(offer.approve, request)
+                return await answer if inspect.isawaitable(answer) else answer
+            if self._may_pause and request.tool is None:
+                must_pause = True
+                return Approval(False, reason="it will be asked again, by a paused run")
+            notes[:] = [_NOBODY_TO_ASK]
+            log.warning("refused, as there is no `approve` callback to ask: %r", request.reason)
+            return False
 
-        name, state, given = self._conversation
-        options = RunOptions(tools=self._offer.tools, approve=decide, pause=self._may_pause)
-        options.update(cast(RunOptions, given))
-        return await off_loop(
-            lambda loop, cancel: self._offer.conversations.run(
-                name, self._turn, code, options | {"cancel": cancel}, loop, state
-            )
-        )
+        def run(pause: bool, loop: asyncio.AbstractEventLoop, cancel: Cancellation) -> Reply:
+            options = RunOptions(tools=offer.tools, approve=decide, pause=pause, cancel=cancel)
+            options.update(cast(RunOptions, given))
+            return offer.conversations.run(name, self._turn, code, options, loop, state)
+
+        # Pausing needs the store, so a run whose only likely question has its yes does without.
+        # If it is asked about more, such as a module of its own, none of it has run yet.
+        is_answered = offer.framework_asks and not offer.has_own_approvers
+        reply = await off_loop(partial(run, self._may_pause and not is_answered))
+        return await off_loop(partial(run, True)) if must_pause else reply
 
     async def _resume(self, paused: str, answers: list[Answer]) -> Reply:
         name, state, _ = self._conversation

@@ -206,7 +206,8 @@ class Registry:
                     f"the MCP server {each.name!r} is not connected: use `async with` on it"
                 )
         tools = [self._declare(each) for each in self._functions()]
-        return Offer(self._conversations, tools, self._needs_approval(), self._approve)
+        asks_more = _has_own_approvers(self._options)
+        return Offer(self._conversations, tools, self._needs_approval(), asks_more, self._approve)
 
     async def _conversation(self, session: AgentSession | None) -> Conversation:
         if session is None:
@@ -220,6 +221,15 @@ class Registry:
         if not self._sessions:
             return Conversation(None, {}, given)
         return Conversation.of(session, self.source_id)._replace(given=given)
+
+
+def _has_own_approvers(options: Options) -> bool:
+    policies = options.get("policies") or {}
+    return bool(
+        configuration_file(options)
+        or options.get("profiles")
+        or any(name in ("approval", "rules") or "component" in policies[name] for name in policies)
+    )
 
 
 def _ask_setting(options: Options) -> object:
