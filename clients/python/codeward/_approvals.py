@@ -41,6 +41,8 @@ class Question:
     code: str = ""
     """For a question about the whole run, the code that a yes covers."""
     rules: tuple[Rule, ...] = ()
+    needs_reviewer: bool = False
+    """Whether only a reviewer can approve it. The caller can still refuse it."""
 
     def __str__(self) -> str:
         return _shown(self)

@@ -1,12 +1,13 @@
 """The provider asks about single calls through the framework's approval flow, by pausing."""
 
 import asyncio
+import contextlib
 import json
 import subprocess
 import sys
 from pathlib import Path
 
-import codeward
+import codeward as package
 import pytest
 from agent_framework import (
     AgentSession,
@@ -16,6 +17,8 @@ from agent_framework import (
     function_middleware,
     tool,
 )
+from mcp_client import Replica
+from mcp_review import Desk, approver, secret
 from scripted_agent import Script, agent_with, converse, ok
 
 TWO_REFUNDS = """
@@ -199,6 +202,25 @@ def test_a_run_that_has_no_session_to_answer_in_is_told_that_nobody_was_asked(sh
     assert ledger == [] and "no `approve` callback" in model.results[0].result
 
 
+def test_a_yes_waits_for_the_reviewer_where_one_is_needed(
+    provider, tools, ledger, with_store, codeward, tmp_path
+):
+    chat = Chat(
+        provider(tools=tools, approval_mode="per_call", needs_reviewer=True),
+        "await refund(order=1)",
+    )
+    [request] = chat.send("go")
+    [request] = chat.send(request.to_function_approval_response(True))
+    assert request.additional_properties["needs_reviewer"] and ledger == []
+    config = f"[store]\nurl = {json.dumps(with_store['store']['url'])}\n{approver('dana')}"
+    with contextlib.closing(
+        Replica(codeward, tmp_path, config, {"dana": secret("dana")})
+    ) as office:
+        assert Desk(office).answer({"id": request.additional_properties["question"]}) < 300
+    assert chat.send(request.to_function_approval_response(True)) == []
+    assert (ledger, chat.model.results[0].result) == ([1], ok('"refunded 1"'))
+
+
 def test_a_yes_to_the_code_needs_no_store(provider, tools, ledger, tmp_path):
     (tmp_path / "file").touch()
     surface = provider(tools=tools, store={"url": f"sqlite:{tmp_path}/file/state.db"})
@@ -263,7 +285,7 @@ asyncio.run(main(*json.load(sys.stdin)))
 
 def test_each_answer_may_come_to_a_new_process(with_store):
     options = with_store | {"approval_mode": "per_call"}
-    folders = [Path(codeward.__file__).parents[1], Path(__file__).parent]
+    folders = [Path(package.__file__).parents[1], Path(__file__).parent]
 
     def send(*message):
         program = f"import sys\nsys.path[:0] = {list(map(str, folders))}\n{ONE_MESSAGE}"

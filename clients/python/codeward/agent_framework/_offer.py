@@ -99,7 +99,7 @@ class Execution:
         earlier = CALLER.set(caller)
         try:
             if resumption := _questions.resumption_in(ctx):
-                reply = await self._resume(resumption.paused, [resumption.answer])
+                reply = await self._resume(resumption.paused, resumption.answers)
             else:
                 reply = await self._run(code, notes)
             while (outcome := reply.outcome) and outcome.paused:
@@ -167,6 +167,7 @@ class Execution:
         return (
             self._offer.framework_asks
             and asked.tool is None
+            and not (isinstance(asked, Question) and asked.needs_reviewer)
             and bool(asked.code)
             and _is_within(asked.code, code)
             and bool(asked.rules)

@@ -9,6 +9,7 @@ the framework would say that `execute_code` was rejected, and the model would re
 from __future__ import annotations
 
 import copy
+import uuid
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ from .._approvals import Answer, Question
 from . import _internals
 
 TOOL_NAME = "execute_code"
-# A request's id is the call's, this mark, the question's id, a colon, and the paused run's id.
+# A request's id is the call's, this mark, and then with colons between them: a number that is new
+# each time, who can approve, the question's id, and the paused run's id.
 _MARK = ":codeward:"
 _REQUEST = "codeward_request"
 _APPROVES = "codeward_approves"
@@ -35,7 +37,7 @@ class Resumption(NamedTuple):
     """A person's answer, and the run that waits for it."""
 
     paused: str
-    answer: Answer
+    answers: list[Answer]
 
 
 class _Asking(FunctionMiddleware):
@@ -65,10 +67,17 @@ def ask(paused: str, question: Question, code: str, context: FunctionInvocationC
         arguments=question.arguments if question.tool else {"code": question.code or code},
         id=context.metadata.get("function_call_occurrence_id", call_id),
     )
+    who = "reviewer" if question.needs_reviewer else "caller"
     context.metadata[_REQUEST] = Content.from_function_approval_request(
-        f"{call.id}{_MARK}{question.id}:{paused}",
+        f"{call.id}{_MARK}{uuid.uuid4().hex[:12]}:{who}:{question.id}:{paused}",
         call,
-        additional_properties={"reason": question.reason, "code": code, **_internals.FOLLOW_UP},
+        additional_properties={
+            "reason": question.reason,
+            "code": code,
+            "question": question.id,
+            "needs_reviewer": question.needs_reviewer,
+            **_internals.FOLLOW_UP,
+        },
     )
 
 
@@ -118,9 +127,11 @@ def resumption_in(context: FunctionInvocationContext) -> Resumption | None:
     if response is None or not _is_answer(response):
         return None
     request = _internals.request_answered_by(response)
-    question, _, paused = request.rpartition(_MARK)[2].partition(":")
+    _, who, question, paused = request.rpartition(_MARK)[2].split(":", 3)
     approved = response.additional_properties.get(_APPROVES) == request
-    return Resumption(paused, Answer(question, approved, *who_answered(context)))
+    if approved and who == "reviewer":  # The run goes on if the reviewer has answered.
+        return Resumption(paused, [])
+    return Resumption(paused, [Answer(question, approved, *who_answered(context))])
 
 
 def who_answered(context: FunctionInvocationContext) -> tuple[str | None, str | None]:

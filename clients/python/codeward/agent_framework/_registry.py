@@ -228,6 +228,7 @@ def _has_own_approvers(options: Options) -> bool:
     return bool(
         configuration_file(options)
         or options.get("profiles")
+        or options.get("needs_reviewer")
         or any(name in ("approval", "rules") or "component" in policies[name] for name in policies)
     )
 
