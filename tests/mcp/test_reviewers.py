@@ -230,3 +230,32 @@ def test_the_command_line_shows_what_is_hidden_and_answers(office, runner, codew
 
     clear = codeward("approvals", "list", "--url", "http://a.test", env={"CODEWARD_TOKEN": "x"})
     assert clear.returncode == 2 and "https://" in clear.stderr
+
+
+def swap(client, tmp_path):
+    """From now on the runner's questions need a reviewer."""
+    config = tmp_path / "runner.toml"
+    config.write_text(f"needs_reviewer = true\n{config.read_text()}")
+    wait_until(lambda: "reloaded the policies" in client.log())
+
+
+def test_a_reviewer_who_is_needed_by_the_time_of_the_callers_yes_is_not_passed_by(runner, tmp_path):
+    client = runner(PER_CALL)
+    assert client.execute(CALL, tools=ECHO)["result"] == 1
+    client.approve = lambda request: swap(client, tmp_path) or True
+    outcome = client.execute(CALL, tools=ECHO)
+    assert outcome["error"]["message"].endswith("a reviewer is needed now")
+    assert methods(client).count("tool.call") == 1
+
+
+def test_a_reviewer_sees_the_code_of_a_session_that_only_its_caller_approved(
+    office, runner, tmp_path
+):
+    dana, client = Desk(office()), runner("")
+    session = client.request("session.open")["session"]
+    client.execute("earlier = 1", tools=ECHO, session=session)
+    swap(client, tmp_path)
+    run = client.start("execute", code="earlier", tools=ECHO, session=session)
+    question = dana.next()
+    assert "earlier = 1" in dana.request(f"/{question['id']}")[1]["code"]
+    assert dana.answer(question) == 204 and client.wait(run)["result"] == 1

@@ -81,7 +81,7 @@ async fn drive(
     request: impl Future<Output = Result<Request, RunError>>,
 ) {
     let execution = async {
-        let request = Request { cancel: run.cancel.clone(), stream: true, ..request.await? };
+        let request = Request { cancel: run.cancel.clone(), ..request.await? };
         Run::admit(server, request, &run.relay, Some(run))?.execute().await
     };
     let ended = tokio::select! {

@@ -422,7 +422,11 @@ impl<'a> Run<'a> {
             },
             cancel: &self.cancel,
             timeout,
-            streaming: self.request.stream,
+            streaming: match self.pause {
+                // A later request may want the output, if there can be one.
+                Some(pause) => pause.relay.is_streaming() || ruled.may_ask_about_calls(),
+                None => self.request.stream,
+            },
             history,
             place: Some(&mut self.place),
             hold: &mut self.hold,

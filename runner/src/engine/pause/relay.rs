@@ -58,6 +58,11 @@ impl Relay {
         self.lock().streamed = streamed;
     }
 
+    /// Whether the request that is waiting takes output as it comes.
+    pub fn is_streaming(&self) -> bool {
+        self.lock().listener.as_ref().is_some_and(|listener| listener.stream)
+    }
+
     pub fn streamed(&self) -> [usize; 2] {
         self.lock().streamed
     }

@@ -61,6 +61,7 @@ impl Desk {
                 )));
             }
         };
+        tracing::info!(question = id, "a run waits for a reviewer; see `codeward approvals`");
         let seen = timeout(patience, self.reply_to(&id)).await.ok();
         // An answer that the store took in time counts, though no poll has seen it.
         let last = offload::run(move || posted.withdraw()).await;
