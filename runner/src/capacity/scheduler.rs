@@ -1,13 +1,19 @@
 //! Hands out places in the queue, and turns to run.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::thread::available_parallelism;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::shares::{Claimant, Shares};
+
+static CORES: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, usize::from));
+/// A start that takes longer is not waiting for a fork, and no longer holds up the caller's next.
+const START_PATIENCE: Duration = Duration::from_millis(50);
 
 /// A free turn goes to the caller that has fewest, and among a caller's runs to the oldest.
 #[derive(Clone)]
@@ -21,6 +27,8 @@ struct State {
     turns: Shares,
     /// By order of arrival.
     waiting: FxHashMap<Claimant, BTreeMap<u64, oneshot::Sender<()>>>,
+    /// For each caller that has been crowding and still has a place, the starts that it may make.
+    starts: FxHashMap<String, Arc<Semaphore>>,
     arrivals: u64,
     is_open: bool,
 }
@@ -51,6 +59,7 @@ impl Scheduler {
             places: Shares::new(|caps| caps.places),
             turns: Shares::new(|caps| caps.turns),
             waiting: FxHashMap::default(),
+            starts: FxHashMap::default(),
             arrivals: 0,
             is_open: true,
         })))
@@ -157,9 +166,23 @@ impl Place {
 
     /// Whether its caller is one of several, and has more turns than there are cores.
     pub fn is_crowding(&self) -> bool {
-        static CORES: LazyLock<usize> =
-            LazyLock::new(|| available_parallelism().map_or(1, usize::from));
         self.who.caller().is_some() && self.scheduler.lock().turns.held_by(&self.who) > *CORES
+    }
+
+    /// Gets the run its worker. Forks are made in the order asked, so a crowding caller asks for
+    /// only one a core at a time, and another caller never waits behind all of its runs.
+    pub async fn paced<T>(&self, start: impl Future<Output = T>) -> T {
+        let mut start = pin!(start);
+        if let Some(caller) = self.who.caller().filter(|_| self.is_crowding()) {
+            let new = || Arc::new(Semaphore::new(*CORES));
+            let starts =
+                self.scheduler.lock().starts.entry(caller.into()).or_insert_with(new).clone();
+            let _permit = starts.acquire().await;
+            if let Ok(started) = tokio::time::timeout(START_PATIENCE, &mut start).await {
+                return started;
+            }
+        }
+        start.await
     }
 
     /// Whether no other run has a turn.
@@ -171,7 +194,11 @@ impl Place {
 impl Drop for Place {
     fn drop(&mut self) {
         self.give_turn_back();
-        self.scheduler.lock().places.remove(&self.who, 1);
+        let mut state = self.scheduler.lock();
+        state.places.remove(&self.who, 1);
+        if let Some(caller) = self.who.caller().filter(|_| state.places.held_by(&self.who) == 0) {
+            state.starts.remove(caller);
+        }
     }
 }
 
@@ -245,6 +272,30 @@ mod tests {
         let late = queue(&scheduler, Some("b"));
         drop(first);
         assert_eq!([runs(&third), runs(&late)], [false, true]);
+    }
+
+    #[tokio::test]
+    async fn a_crowding_caller_starts_one_run_a_core_at_a_time_and_others_start_at_once() {
+        let scheduler = Scheduler::new(8 * *CORES, 0);
+        let flood: Vec<_> = (0..3 * *CORES).map(|_| queue(&scheduler, Some("flood"))).collect();
+        let begun = std::cell::Cell::new(0);
+        let endless = async || {
+            begun.update(|count| count + 1);
+            std::future::pending::<()>().await
+        };
+        let mut starts: Vec<_> = flood.iter().map(|it| Box::pin(it.paced(endless()))).collect();
+        let mut poll = || starts.iter_mut().all(|start| start.now_or_never().is_none());
+        assert!(poll());
+        assert_eq!(begun.get(), *CORES);
+        assert_eq!(queue(&scheduler, Some("other")).paced(async { 1 }).now_or_never(), Some(1));
+
+        // Slow starts do not hold up the rest for good.
+        while begun.get() < flood.len() && poll() {
+            tokio::time::sleep(START_PATIENCE).await;
+        }
+        drop(starts);
+        drop(flood);
+        assert!(scheduler.lock().starts.is_empty());
     }
 
     proptest! {

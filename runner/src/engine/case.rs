@@ -1,13 +1,14 @@
-//! From a request to what the policies make of it. All of this blocks.
+//! From a request to what the policies make of it. All of this blocks, unless it is done briefly.
 
 use std::sync::Arc;
 
-use super::foresight::mistakes;
+use super::foresight::{self, mistakes};
 use super::request::{Request, RunError};
 use super::rulebook::Rulebook;
-use crate::analysis::{History, analyse};
+use crate::analysis::{History, Program, analyse, analyse_briefly};
+use crate::offload::SMALL_BYTES;
 use crate::outcome::{CodeError, Status, Verdict};
-use crate::policy::{Context, Decision, Judge, Ruling, Screen};
+use crate::policy::{Context, Decision, Judge, Judgement, Ruling, Screen};
 use crate::tools::{ToolSpec, Toolbox};
 
 const MAX_LABEL_BYTES: usize = 16 << 10;
@@ -53,22 +54,59 @@ impl Case {
         request: &Request,
         history: Option<&History>,
     ) -> Result<Self, RunError> {
+        let toolbox = Self::toolbox(rulebook, request)?;
+        let program = analyse(&request.code, &functions(&toolbox), history);
+        Ok(Self::new(rulebook, request, toolbox, program, history.is_none()))
+    }
+
+    /// As [`Self::prepare`], if that succeeds and takes a fraction of a millisecond.
+    pub fn prepare_briefly(
+        rulebook: &Rulebook,
+        request: &Request,
+        history: Option<&History>,
+    ) -> Option<Self> {
+        rulebook.kept_toolbox(request).filter(|it| Request::bytes_of(&it.specs) <= SMALL_BYTES)?;
+        let toolbox = Self::toolbox(rulebook, request).ok()?;
+        let program = analyse_briefly(&request.code, &functions(&toolbox), history)?;
+        Some(Self::new(rulebook, request, toolbox, Ok(program), history.is_none()))
+    }
+
+    fn toolbox(rulebook: &Rulebook, request: &Request) -> Result<Arc<Toolbox>, RunError> {
         if request.label_bytes() > MAX_LABEL_BYTES {
             return Err(RunError::Invalid(format!("the labels are over {MAX_LABEL_BYTES} bytes")));
         }
-        let toolbox = rulebook.toolbox(request)?;
+        rulebook.toolbox(request)
+    }
+
+    fn new(
+        rulebook: &Rulebook,
+        request: &Request,
+        toolbox: Arc<Toolbox>,
+        program: Result<Program, CodeError>,
+        is_first: bool,
+    ) -> Self {
         let context = rulebook.context(request, toolbox.specs.clone());
-        let functions: Vec<_> = toolbox.functions.iter().map(String::as_str).collect();
-        let judge = analyse(&request.code, &functions, history).map(|program| Judge {
+        let judge = program.map(|program| Judge {
             policies: rulebook.policies.clone(),
             program: program.into(),
             context: context.clone(),
         });
-        Ok(Self { toolbox, context, judge, is_first: history.is_none() })
+        Self { toolbox, context, judge, is_first }
+    }
+
+    /// The policies' judgement, if it and the rest of [`Self::decide_with`] take little time.
+    pub fn judge_briefly(&self) -> Option<Judgement> {
+        let judge = self.judge.as_ref().ok()?;
+        foresight::is_quick(&judge.program, &self.toolbox).then(|| judge.run_briefly()).flatten()
     }
 
     /// The verdict, and the ruling if the code got as far as the approvers.
     pub fn decide(self) -> (Verdict, Option<Ruled>) {
+        self.decide_with(None)
+    }
+
+    /// As [`Self::decide`], where the policies may have judged already.
+    pub fn decide_with(self, judgement: Option<Judgement>) -> (Verdict, Option<Ruled>) {
         let judge = match self.judge {
             Ok(judge) => judge,
             Err(error) => {
@@ -76,7 +114,7 @@ impl Case {
                 return (Verdict { status: Status::Error, findings, error }, None);
             }
         };
-        let mut judgement = judge.run();
+        let mut judgement = judgement.unwrap_or_else(|| judge.run());
         let screen = judgement.screen.take();
         let is_denied = judgement.decision() == Decision::Deny;
         // After the policies, so that a mistake hides no denial, and before anybody is asked.
@@ -89,4 +127,8 @@ impl Case {
             judgement.ruling.map(|ruling| Ruled { toolbox: self.toolbox, judge, ruling, screen });
         (Verdict { status, findings: judgement.findings, error: None }, ruled)
     }
+}
+
+fn functions(toolbox: &Toolbox) -> Vec<&str> {
+    toolbox.functions.iter().map(String::as_str).collect()
 }

@@ -51,26 +51,16 @@ impl Rulebook {
         if request.toolset.is_some() && !request.tools.is_empty() {
             return Err(RunError::Invalid("a request has `tools` or `toolset`, not both".into()));
         }
-        let given = request.toolset.as_deref().unwrap_or(&request.tools);
-        let configured = self.configured.specs();
-        let lock = || self.kept.lock().expect("not poisoned");
-        let mut kept = lock();
-        if !Arc::ptr_eq(&kept.configured, &configured) {
-            *kept = Kept { configured: configured.clone(), toolboxes: VecDeque::new() };
-        }
-        let is_same = |known: &[ToolSpec]| std::ptr::eq(known, given) || known == given;
-        let at = kept.toolboxes.iter().position(|(known, _)| is_same(known));
-        if let Some((known, toolbox)) = at.and_then(|at| kept.toolboxes.remove(at)) {
-            kept.toolboxes.push_front((request.toolset.clone().unwrap_or(known), toolbox.clone()));
+        if let Some(toolbox) = self.kept_toolbox(request) {
             return Ok(toolbox);
         }
-        drop(kept);
-
+        let given = request.toolset.as_deref().unwrap_or(&request.tools);
+        let configured = self.configured.specs();
         let offered = configured.iter().filter(|tool| self.config.offers(&tool.name));
         let offered: Vec<_> = offered.cloned().collect();
         let toolbox = Arc::new(Toolbox::new(&offered, given).map_err(RunError::Invalid)?);
         let given = request.toolset.clone().unwrap_or_else(|| given.into());
-        let (mut kept, mut bytes) = (lock(), 0);
+        let (mut kept, mut bytes) = (self.kept.lock().expect("not poisoned"), 0);
         if Arc::ptr_eq(&kept.configured, &configured) {
             kept.toolboxes.truncate(KEPT_TOOLBOXES - 1);
             kept.toolboxes.retain(|(older, _)| {
@@ -80,6 +70,21 @@ impl Rulebook {
             kept.toolboxes.push_front((given, toolbox.clone()));
         }
         Ok(toolbox)
+    }
+
+    /// The request's [toolbox](Self::toolbox), if it has been made before.
+    pub fn kept_toolbox(&self, request: &Request) -> Option<Arc<Toolbox>> {
+        let given = request.toolset.as_deref().unwrap_or(&request.tools);
+        let configured = self.configured.specs();
+        let mut kept = self.kept.lock().expect("not poisoned");
+        if !Arc::ptr_eq(&kept.configured, &configured) {
+            *kept = Kept { configured, toolboxes: VecDeque::new() };
+        }
+        let is_same = |known: &[ToolSpec]| std::ptr::eq(known, given) || known == given;
+        let at = kept.toolboxes.iter().position(|(known, _)| is_same(known))?;
+        let (known, toolbox) = kept.toolboxes.remove(at)?;
+        kept.toolboxes.push_front((request.toolset.clone().unwrap_or(known), toolbox.clone()));
+        Some(toolbox)
     }
 
     pub fn context(&self, request: &Request, tools: Arc<[ToolSpec]>) -> Arc<Context> {

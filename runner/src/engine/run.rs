@@ -233,7 +233,7 @@ impl<'a> Run<'a> {
             };
             // A hold of its own, since the work goes on if the run is cancelled.
             let working = self.server.budget.for_work(&self.who, trial.working_bytes()).await;
-            match offload::run(move || (trial.hold(), working).0).await? {
+            match trial.hold(working, self.place.is_alone()).await? {
                 Tried::Linked(code) => Arc::make_mut(&mut self.request).code = code,
                 Tried::Judged(judged) => {
                     checked(&judged.0);
@@ -367,7 +367,7 @@ impl<'a> Run<'a> {
             Some(order),
             self.time_limit(&profile),
         );
-        Ok(self.cancel.run_until_cancelled(fresh).await.transpose()?.map(Ok))
+        Ok(self.cancel.run_until_cancelled(self.place.paced(fresh)).await.transpose()?.map(Ok))
     }
 
     /// Sees the code to its end, and returns the worker if it is spent.
@@ -503,8 +503,14 @@ impl<'a> Run<'a> {
     /// Destroys the spent worker and prepares for the next run, after the reply has gone.
     fn tidy(&self, profile: Arc<Profile>, spent: Option<Lease>) {
         if self.server.expects_more {
+            let scheduler = self.server.scheduler.clone();
             self.server.work.spawn(async move {
-                profile.rulebook.policies.replenish();
+                // Beside other runs, each trial makes its own instances, off the serving thread.
+                if scheduler.running() == 0 {
+                    // The reply may have woken the caller on this very core.
+                    std::thread::yield_now();
+                    profile.rulebook.policies.replenish();
+                }
                 profile.workers.pool.refill();
                 drop(spent);
             });

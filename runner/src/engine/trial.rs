@@ -1,5 +1,5 @@
-//! All that happens to a request between its turn and its approval, in one hop off the serving
-//! thread.
+//! All that happens to a request between its turn and its approval: on the spot if that is brief
+//! and delays nobody, and otherwise in one hop off the serving thread.
 
 use std::sync::Arc;
 
@@ -12,7 +12,10 @@ use super::request::{Request, RunError};
 use super::sessions::State;
 use crate::analysis::{History, working_bytes};
 use crate::audit::RunLog;
+use crate::capacity::Hold;
+use crate::offload::{self, SMALL_BYTES};
 use crate::outcome::Verdict;
+use crate::policy::Judgement;
 use crate::worker::{Afterwards, Mounts, Order, Repeat, Sources};
 
 /// The policies' word on a request, with the code made ready for a worker if it may need one.
@@ -67,10 +70,36 @@ impl Trial {
         working_bytes(self.request.code.len()) + earlier
     }
 
-    /// Blocks.
-    pub fn hold(self) -> Result<Tried, RunError> {
+    /// `working` covers the [memory](Self::working_bytes) that this takes. Beside other runs the
+    /// work always goes to the pool, where it holds up none of them and can use another core.
+    pub async fn hold(self, working: Hold, is_alone: bool) -> Result<Tried, RunError> {
         let Self { profile, request, past, .. } = &self;
-        let case = Case::prepare(&profile.rulebook, request, past.history.as_deref())?;
+        let prepare = || Case::prepare_briefly(&profile.rulebook, request, past.history.as_deref());
+        let case = (is_alone && self.may_be_brief()).then(prepare).flatten();
+        // Helper modules are looked for in files.
+        let is_whole =
+            |case: &&Case| case.judge.as_ref().is_ok_and(|it| it.program.wanted.is_empty());
+        match case.as_ref().filter(is_whole).and_then(Case::judge_briefly) {
+            Some(judgement) => self.finish(case, Some(judgement)),
+            None => offload::run(move || (self.finish(case, None), working).0).await,
+        }
+    }
+
+    /// Whether no file has to be looked at or written, and all that the code is given is small.
+    fn may_be_brief(&self) -> bool {
+        let Self { profile, request, past, log, .. } = self;
+        !log.is_kept()
+            && request.files.is_empty()
+            && (request.mounts.is_empty() || past.places.is_some())
+            && request.bytes() + Request::input_bytes(&past.inputs) <= 3 * SMALL_BYTES
+            && profile.rulebook.policies.may_be_brief()
+    }
+
+    /// Does what is left after a brief attempt. Blocks, unless that got as far as a judgement.
+    fn finish(self, case: Option<Case>, judgement: Option<Judgement>) -> Result<Tried, RunError> {
+        let Self { profile, request, past, .. } = &self;
+        let prepare = || Case::prepare(&profile.rulebook, request, past.history.as_deref());
+        let case = case.map_or_else(prepare, Ok)?;
         let (session, mounts) = past.places.clone().unzip();
         let mounts = mounts.map_or_else(|| given::mounts(profile, &request.mounts), Ok)?;
         given::check(profile, &case.toolbox, request, &mounts)?;
@@ -85,7 +114,7 @@ impl Trial {
             }
         }
         Record::begin(&self.log, &profile.rulebook, request, &case, past.runs)?;
-        let (verdict, ruled) = case.decide();
+        let (verdict, ruled) = case.decide_with(judgement);
         let with_order = |ruled: Ruled| {
             let program = &ruled.judge.program;
             let tools = ruled.toolbox.offer.for_code(&program.source, past.history.is_none());

@@ -2,12 +2,21 @@
 //! harness, replay and `explain` all decide here, so they cannot disagree.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::loaded::Policy;
 use super::wasm::{Question, Subject};
 use super::{Call, Circumstances, Context, Decision, Opinion, PolicySet, Ruling, Screen};
 use crate::analysis::Program;
 use crate::outcome::Finding;
+
+/// A brief judgement asks no further policy after this long.
+const BRIEF: Duration = Duration::from_millis(1);
+
+/// Gets one policy's opinion, or gives up.
+type Asker<'a> = &'a dyn Fn(&Policy, &Arc<Subject>) -> Option<Opinion>;
+const IN_FULL: Asker = &|policy, subject| Some(policy.decide(subject));
+const ALWAYS: &str = "a policy that is asked in full has an opinion";
 
 /// Puts questions about one run to a set of policies. It starts no tool, and each question blocks
 /// until it is answered.
@@ -39,27 +48,40 @@ pub struct Judgement {
 impl Judge {
     /// Whether the run may start.
     pub fn run(&self) -> Judgement {
-        let validators = self.ask(Question::Code, |policy| policy.info.validates);
+        self.run_by(IN_FULL).expect(ALWAYS)
+    }
+
+    /// What [`Self::run`] would say, if the policies say it within a millisecond or two.
+    pub(crate) fn run_briefly(&self) -> Option<Judgement> {
+        self.policies.may_be_brief().then_some(())?;
+        let start = Instant::now();
+        self.run_by(&|policy, subject| {
+            (start.elapsed() < BRIEF).then(|| policy.decide_briefly(subject)).flatten()
+        })
+    }
+
+    fn run_by(&self, asker: Asker) -> Option<Judgement> {
+        let validators = self.ask(asker, Question::Code, |policy| policy.info.validates)?;
         let found = validators.iter().flat_map(|opinion| &opinion.findings);
         let mut findings: Vec<_> = found.cloned().collect();
         findings.sort_by_key(|finding| finding.span.start);
         if findings.iter().any(|finding| finding.enforced) {
-            return Judgement {
+            return Some(Judgement {
                 findings,
                 ruling: None,
                 validators,
                 approvers: Vec::new(),
                 screen: None,
-            };
+            });
         }
-        let approvers = self.ask(Question::Run, |policy| policy.info.approves);
+        let approvers = self.ask(asker, Question::Run, |policy| policy.info.approves)?;
         let screen = self.screen();
         // A filter that cannot say what it wants to see denies the run.
         let faults = screen.iter().flat_map(Screen::faults);
         let ruling = Ruling::combine(approvers.iter().chain(faults).cloned().collect());
         let ruling = self.addressed(ruling);
         findings.extend(ruling.findings.iter().cloned());
-        Judgement { findings, ruling: Some(ruling), validators, approvers, screen }
+        Some(Judgement { findings, ruling: Some(ruling), validators, approvers, screen })
     }
 
     /// The ruling for the further calls of a run that started under other policies, with the ruling
@@ -80,7 +102,7 @@ impl Judge {
         if run.decision != Decision::Deny && run.watches(&call.name) {
             let question = Question::Call(call.clone(), known);
             let watches = |policy: &Policy| run.is_watched(&call.name, &policy.info.name);
-            ruling = Ruling::combine(self.ask(question, watches));
+            ruling = Ruling::combine(self.ask(IN_FULL, question, watches).expect(ALWAYS));
         }
         if let Some(outstanding) = &run.outstanding {
             ruling.inherit(outstanding);
@@ -101,10 +123,15 @@ impl Judge {
         ruling
     }
 
-    fn ask(&self, question: Question, is_asked: impl Fn(&Policy) -> bool) -> Vec<Opinion> {
+    fn ask(
+        &self,
+        asker: Asker,
+        question: Question,
+        is_asked: impl Fn(&Policy) -> bool,
+    ) -> Option<Vec<Opinion>> {
         let subject = Subject::new(&self.program, &self.context, question);
         let asked = self.policies.loaded().filter(|policy| is_asked(policy));
-        asked.map(|policy| policy.decide(&subject)).collect()
+        asked.map(|policy| asker(policy, &subject)).collect()
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) struct Policy {
     compiled: Arc<Compiled>,
     setup: Arc<Setup>,
     /// Whether an instance is quick enough to make on a thread that serves other runs.
-    starts_briefly: bool,
+    pub starts_briefly: bool,
     stock: Mutex<Stock>,
 }
 
@@ -93,6 +93,15 @@ impl Policy {
             false => self.in_full(self.take_fresh(), allowance, ask),
         };
         Opinion::new(&self.info, subject, answer, printed, start.elapsed())
+    }
+
+    /// What [`Self::decide`] would say, if the policy says it on a brief allowance.
+    pub fn decide_briefly(&self, subject: &Arc<Subject>) -> Option<Opinion> {
+        let start = Instant::now();
+        let instance = self.take_fresh().or_else(|| self.start_briefly())?;
+        let ask = |instance: &mut Instance, allowance| instance.ask(subject, allowance);
+        let (answer, printed) = self.finish(Ok(instance), Allowance::BRIEF, ask);
+        Some(Opinion::new(&self.info, subject, Ok(answer.ok()?), printed, start.elapsed()))
     }
 
     /// Does `work` in a slot of the pool if it fits there, and otherwise in memory of its own.

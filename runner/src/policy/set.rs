@@ -51,6 +51,11 @@ impl PolicySet {
         self.policies().any(|policy| policy.needs_origins)
     }
 
+    /// Whether a [brief judgement](super::Judge::run_briefly) is worth trying.
+    pub(crate) fn may_be_brief(&self) -> bool {
+        self.policies.iter().all(|policy| policy.starts_briefly && !policy.info.filters)
+    }
+
     /// A sentence for each tool that a policy's settings name, and that is not among `tools`.
     pub fn unmatched_tools(&self, tools: &[ToolSpec]) -> BTreeSet<String> {
         let of_policy = |policy: &PolicyInfo| {

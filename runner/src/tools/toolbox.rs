@@ -93,6 +93,11 @@ impl Toolbox {
             })
     }
 
+    /// Whether the tool exists, and a call of it in the code takes little time to check.
+    pub fn foresees_quickly(&self, name: &str) -> bool {
+        self.tools.get(name).is_some_and(|tool| tool.schema.as_ref().is_none_or(Schema::is_simple))
+    }
+
     /// An upper bound on the memory that [`Self::admit`] takes.
     pub fn working_bytes(&self, name: &str, arguments: &Json) -> usize {
         let length = arguments.as_str().len();

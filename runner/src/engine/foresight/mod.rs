@@ -16,10 +16,20 @@ const CHECKED: usize = 500;
 /// Telling whether a mistake is sure takes a look at all the code.
 const EXAMINED: usize = 50;
 const LISTED: usize = 5;
+/// So few calls take little time to check.
+const FEW: usize = 8;
 
 enum Suspicion {
     NotAwaited(String),
     Fails(Misfit),
+}
+
+/// Whether [`mistakes`] takes little time, for code that is short.
+pub fn is_quick(program: &Program, toolbox: &Toolbox) -> bool {
+    let mut uses = program.facts.iter().filter(|fact| fact.kind == FactKind::Tool);
+    uses.by_ref().take(FEW).all(|fact| toolbox.foresees_quickly(&fact.name))
+        && uses.next().is_none()
+        && program.source.matches("await ").count() <= FEW
 }
 
 /// `is_alone` says that no earlier code can have defined a name.

@@ -76,3 +76,16 @@ fn more_policies_than_the_pool_has_slots_still_decide() {
         assert_eq!(messages(&validate(policies, "1")), ["deny"]);
     }
 }
+
+#[test]
+fn a_brief_judgement_is_the_true_one_or_none() {
+    let briefly = |act: &str| {
+        let policies = only(&format!("validate = '{act}'"));
+        policies.replenish();
+        judge(&policies, "1", &Arc::default()).run_briefly()
+    };
+    assert_eq!(messages(&briefly("deny").unwrap().findings), ["deny"]);
+    for act in ["slow", "large", "try-large", "loop", "loop-on-host", "panic"] {
+        assert!(briefly(act).is_none(), "{act}");
+    }
+}

@@ -130,6 +130,11 @@ impl Schema {
             && self.accepts(arguments, Meter::quick()) == Some(true)
     }
 
+    /// Whether [`Self::foresee`] takes little time, even the first time.
+    pub fn is_simple(&self) -> bool {
+        !self.has_patterns && self.source.as_str().len() <= QUICK_BYTES
+    }
+
     /// An upper bound on the memory of [`Self::check`], for arguments of `length` bytes.
     pub fn working_bytes(length: usize) -> usize {
         // Four times the text for the index, and as much for sets of items or of keys.
