@@ -35,6 +35,7 @@ ROWS: dict[str, Callable[[Stage, Pace], Results]] = {
     "command": races.command,
     "back-to-back": races.back_to_back,
     "forks": races.forks,
+    "serial": costs.serial,
     "client": costs.client,
     "isolation": costs.isolation,
     "mounts": costs.mounts,

@@ -63,6 +63,16 @@ class Stage(ExitStack):
         return lambda: self.loop.run_until_complete(sample())
 
 
+def in_lanes(stage: Stage, run: Callable[[], Awaitable[Any]], runs: int, lanes: int) -> Sample:
+    async def lane() -> list[Any]:
+        return [await run() for _ in range(runs // lanes)]
+
+    async def burst() -> list[Any]:
+        return sum(await asyncio.gather(*(lane() for _ in range(lanes))), [])
+
+    return stage.timed_async(burst)
+
+
 def answer_of(outcome: codeward.Outcome) -> Any:
     return outcome.result if outcome.ok else outcome
 

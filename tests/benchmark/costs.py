@@ -1,5 +1,6 @@
 """What codeward's own parts cost: the client, confinement, checking, policies, memory at rest."""
 
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from . import contenders, interfaces, programs
 from .contenders import ASYNC, SYNC, Stage
 from .results import Race, Results, Target
 from .rpc import Rpc
-from .timing import Pace, Sample, interleave, timed
+from .timing import Pace, Sample, WrongAnswer, interleave, timed
 
 _MEGABYTE = 1e6
 
@@ -157,6 +158,34 @@ def memory(stage: Stage, pace: Pace) -> Results:
             Target(work, f"largest of {len(workers)} spare workers, its own", own, "MB", 5),
         ]
     )
+
+
+def serial(stage: Stage, pace: Pace) -> Results:
+    """What one thread or process does for every run, and the rate to which that alone holds them."""
+    program, runs, work = programs.TWO_LINES, 100 * pace.rounds, "small runs, 4 at once"
+    runner = stage.enter_async(codeward.AsyncRunner(python=sys.executable))
+
+    async def run() -> object:
+        return contenders.answer_of(await runner.run(program.text()))
+
+    assert runner.pid
+    templates = [pid for pid, has_children in _descendants(runner.pid) if has_children]
+    stages = {"client": [os.getpid()], "serving thread": [runner.pid], "templates": templates}
+    before = {name: _processor_seconds(pids) for name, pids in stages.items()}
+    _, answers = contenders.in_lanes(stage, run, runs, 4)()
+    if answers != [program.answer] * runs:
+        raise WrongAnswer(f"it answered {answers!r:.500}")
+    targets = []
+    for name, pids in stages.items():
+        each = (_processor_seconds(pids) - before[name]) / runs
+        targets.append(Target(work, f"{name}, a run", each * 1e6, "µs"))
+        targets.append(Target(work, f"{name}, ceiling on one core", 1 / each, "/s"))
+    return Results(targets)
+
+
+def _processor_seconds(pids: list[int]) -> float:
+    """Of their main threads."""
+    return sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in pids) / 1e9
 
 
 def _children(pid: int) -> list[int]:

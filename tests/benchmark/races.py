@@ -1,6 +1,5 @@
 """codeward beside its peers: default policies, default confinement, driven from Python."""
 
-import asyncio
 import subprocess
 import sys
 from collections.abc import Awaitable, Callable
@@ -152,21 +151,11 @@ def command(stage: Stage, pace: Pace) -> Results:
     return _race("print(1), whole process", samples, b"1\n", [(ours, COLD, 1.8)], pace)
 
 
-def _in_lanes(stage: Stage, run: Callable[[], Awaitable[Any]], runs: int, lanes: int) -> Sample:
-    async def lane() -> list[Any]:
-        return [await run() for _ in range(runs // lanes)]
-
-    async def burst() -> list[Any]:
-        return sum(await asyncio.gather(*(lane() for _ in range(lanes))), [])
-
-    return stage.timed_async(burst)
-
-
 def forks(stage: Stage, pace: Pace) -> Results:
     program, runs = programs.TWO_LINES, 1000
     ours, bare = f"{ASYNC}, 4 at once", "two loops of bare fork"
     samples = {
-        ours: _in_lanes(stage, contenders.codeward_async(stage, program), runs, 4),
+        ours: contenders.in_lanes(stage, contenders.codeward_async(stage, program), runs, 4),
         bare: contenders.bare_forks(stage, program, runs, 2),
     }
     pace = Pace(pace.rounds // 2, pace.turn_seconds)  # A turn is one long sample.
@@ -187,7 +176,7 @@ def back_to_back(stage: Stage, pace: Pace) -> Results:
         return per_run(timed(lambda: [run() for _ in range(_BURST)]))
 
     def in_lanes(run: Callable[[], Awaitable[Any]], lanes: int) -> Sample:
-        return per_run(_in_lanes(stage, run, _BURST, lanes))
+        return per_run(contenders.in_lanes(stage, run, _BURST, lanes))
 
     ours = contenders.codeward_async(stage, program)
     theirs = contenders.monty_async(stage, program)
