@@ -55,7 +55,7 @@ async def at_rest(server, ledger, accounts):
 
 async def soak(folder, options):
     accounts = Accounts()
-    async with Ledger() as ledger, Server(folder, ledger.url, options.isolation) as server:
+    async with Ledger() as ledger, Server(folder, ledger.url, options) as server:
         # Pools, caches and threads reach their working size first.
         await load(
             server, ledger, accounts, max(options.runs // 10, min(options.runs, 3000)), options
@@ -66,7 +66,9 @@ async def soak(folder, options):
         seconds = time.monotonic() - began
         after = await at_rest(server, ledger, accounts)
         threads = server.threads()
-        accounts.require(threads <= IDLE_THREADS, f"{threads} threads stayed at rest")
+        accounts.require(
+            threads <= options.threads + IDLE_THREADS, f"{threads} threads stayed at rest"
+        )
         accounts.require(await server.stop() == 0, "the server did not stop cleanly")
         left = server.holdings()
         accounts.require(not left["processes"] + left["scratch entries"], f"it left {left}")
@@ -87,6 +89,7 @@ def main():
     parser.add_argument("--runs", type=int, default=100_000, help="at least this many, or none")
     parser.add_argument("--clients", type=int, default=64)
     parser.add_argument("--isolation", default="kernel")
+    parser.add_argument("--threads", type=int, default=1, help="that serve the mixed runs")
     parser.add_argument("--seed", type=int, default=1, help="of the clients' choices")
     parser.add_argument("--rounds", type=int, default=5, help="of the hostile caller's acts")
     parser.add_argument("--untimed", action="store_true", help="report times, and require none")

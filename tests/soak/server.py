@@ -51,10 +51,15 @@ settings = {{ deny = ["{denied}"] }}
 
 
 class Server:
-    def __init__(self, folder, ledger, isolation):
+    def __init__(self, folder, ledger, options):
         self.folder, self.disk = folder, folder / "disk"
         self.config, self.component = folder / "codeward.toml", folder / "team.wasm"
-        self._settings = {"ledger": ledger, "isolation": isolation, "timeout": TIMEOUT_SECONDS}
+        self._settings = {
+            "ledger": ledger,
+            "isolation": options.isolation,
+            "timeout": TIMEOUT_SECONDS,
+        }
+        self._threads = options.threads
 
     def config_denying(self, module):
         return CONFIG.format(python=json.dumps(sys.executable), denied=module, **self._settings)
@@ -67,6 +72,7 @@ class Server:
         shutil.copy(BUILT / "environ.wasm", self.component)
         private = {"TMPDIR": self.folder / "tmp", "XDG_CACHE_HOME": self.folder / "cache"}
         command = [os.environ["CODEWARD_BIN"], "mcp", "--config", self.config]
+        command += ["--threads", str(self._threads)]
         with open(self.folder / "log", "w") as log:
             self.process = subprocess.Popen(
                 [*command, "--http", "127.0.0.1:0"], env={**TOKENS, **private}, stderr=log

@@ -1,5 +1,6 @@
 //! `codeward mcp`.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,6 +12,9 @@ use super::Options;
 
 /// The name of a token that is given on the command line.
 const TOKEN_NAME: &str = "default";
+
+/// Serving takes about a fifth of a small run's processor time.
+const CORES_A_THREAD: usize = 4;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,6 +33,9 @@ pub struct Args {
     /// Accept the bearer token in this environment variable, under the name "default"
     #[arg(long, value_name = "NAME", requires = "http", conflicts_with = "token_file")]
     token_variable: Option<String>,
+    /// Serve connections on this many threads [default: one for every four cores]
+    #[arg(long, value_name = "N", requires = "http", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
 }
 
 pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
@@ -37,7 +44,13 @@ pub fn run(args: Args, options: &Options) -> Result<ExitCode> {
     if token != Token::default() {
         config.http.tokens.insert(TOKEN_NAME.into(), token);
     }
-    super::block_on(async {
+    let threads = match args.threads {
+        Some(threads) => threads.into(),
+        // Requests on one pipe are taken in order, which only one thread ensures.
+        None if args.http.is_none() => 1,
+        None => std::thread::available_parallelism().map_or(1, NonZeroUsize::get) / CORES_A_THREAD,
+    };
+    super::block_on_threads(threads, async {
         // Bound first, so that a bad address or token is reported before anything is started.
         let server = match &args.http {
             Some(address) => Some(mcp::http::Server::bind(address, &config).await?),

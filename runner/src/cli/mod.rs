@@ -91,7 +91,19 @@ pub fn main() -> ExitCode {
 
 /// Runs a command's work on one thread, where a message passes through without a wake-up.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
+    block_on_threads(1, work)
+}
+
+fn block_on_threads<T>(
+    threads: usize,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    if threads > 1 {
+        builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(threads);
+    }
+    let runtime = builder
         // Idle threads take work in turn, so with tokio's ten seconds, looking for a changed file
         // ten times a second would keep a hundred of them, each with its own cache of freed memory.
         .thread_keep_alive(std::time::Duration::from_secs(1))
