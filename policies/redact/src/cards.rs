@@ -18,6 +18,13 @@ pub fn find(text: &str, edits: &mut Vec<Edit>) {
     // Looking at every fourth byte misses no group.
     let mut at = GROUP - 1;
     while at + FEWEST_DIGITS - GROUP < bytes.len() {
+        // Fuel is counted at every branch, so several of those bytes share one.
+        if let Some(block) = bytes[at..].first_chunk::<{ 4 * GROUP }>()
+            && !block.iter().step_by(GROUP).fold(false, |any, byte| any | byte.is_ascii_digit())
+        {
+            at += block.len();
+            continue;
+        }
         if bytes[at].is_ascii_digit() {
             let start = at - bytes[..at].iter().rev().take_while(|it| it.is_ascii_digit()).count();
             at += digits(&bytes[at..]);

@@ -17,9 +17,9 @@ const BLOCK: usize = 16;
 #[serde(bound(deserialize = "'de: 'static"))]
 pub struct Patterns {
     all: Vec<Pattern>,
-    /// For each byte: bit `8 * n + g` is set if a match of group `g` can have it at place `n`.
-    allowed: Vec<u64>,
-    /// The same bits, for the places that a match need not reach.
+    /// For each byte: bit `8 * n + g` is set if no match of group `g` can have it at place `n`.
+    barred: Vec<u64>,
+    /// The same bits, set for the places that a match need not reach.
     optional: u64,
     /// No match is shorter.
     shortest: usize,
@@ -28,12 +28,12 @@ pub struct Patterns {
 impl Patterns {
     pub fn add(&mut self, pattern: Pattern) {
         let opening = pattern.opening(WINDOW);
-        self.allowed.resize(256, 0);
+        self.barred.resize(256, u64::MAX);
         for place in 0..WINDOW {
             let bit = 1 << (GROUPS * place + self.all.len() % GROUPS);
             self.optional |= if place < opening.len() { 0 } else { bit };
-            for (byte, allowed) in self.allowed.iter_mut().enumerate() {
-                *allowed |= if opening.get(place).is_none_or(|it| it[byte]) { bit } else { 0 };
+            for (byte, barred) in self.barred.iter_mut().enumerate() {
+                *barred &= !if opening.get(place).is_none_or(|it| it[byte]) { bit } else { 0 };
             }
         }
         let others = if self.all.is_empty() { WINDOW } else { self.shortest };
@@ -52,7 +52,7 @@ impl Patterns {
 
     /// Adds an edit for each match. Those of different patterns may overlap.
     pub fn find(&self, text: &str, attempts: &mut [Attempts], edits: &mut Vec<Edit>) {
-        let Ok(allowed) = <&[u64; 256]>::try_from(&self.allowed[..]) else { return };
+        let Ok(barred) = <&[u64; 256]>::try_from(&self.barred[..]) else { return };
         if text.len() < self.shortest {
             return;
         }
@@ -63,20 +63,20 @@ impl Patterns {
             }
             self.try_at(text, start, groups, attempts, edits);
         };
-        let (mut alive, mut at) = (0, 0);
+        let (mut dead, mut at) = (u64::MAX, 0);
         while at < text.len() {
-            (alive, at) = skip_blocks(text.as_bytes(), allowed, alive, at);
+            (dead, at) = skip_blocks(text.as_bytes(), barred, dead, at);
             for byte in text.as_bytes()[at..].iter().take(BLOCK) {
-                (alive, at) = (step(alive, allowed[usize::from(*byte)]), at + 1);
-                if whole(alive) != 0 {
-                    try_at(at - WINDOW, whole(alive));
+                (dead, at) = (step(dead, barred[usize::from(*byte)]), at + 1);
+                if whole(dead) != 0 {
+                    try_at(at - WINDOW, whole(dead));
                 }
             }
         }
         for at in text.len()..text.len() + WINDOW - self.shortest {
-            alive = step(alive, self.optional);
-            if whole(alive) != 0 {
-                try_at(at + 1 - WINDOW, whole(alive));
+            dead = step(dead, !self.optional);
+            if whole(dead) != 0 {
+                try_at(at + 1 - WINDOW, whole(dead));
             }
         }
     }
@@ -106,29 +106,29 @@ impl Patterns {
     }
 }
 
-/// The shift-and method: byte `n` of `alive` has the groups that fit the last `n + 1` bytes.
-fn step(alive: u64, allowed: u64) -> u64 {
-    (alive << GROUPS | 0xFF) & allowed
+/// The shift-or method: byte `n` of `dead` has the groups that do not fit the last `n + 1` bytes.
+fn step(dead: u64, barred: u64) -> u64 {
+    dead << GROUPS | barred
 }
 
 /// The groups that fit a whole window.
-fn whole(alive: u64) -> u8 {
-    (alive >> (GROUPS * (WINDOW - 1))) as u8
+fn whole(dead: u64) -> u8 {
+    (!dead >> (GROUPS * (WINDOW - 1))) as u8
 }
 
 /// Steps on to the start of the first block in which a window fits, or of an incomplete one.
 #[inline(never)]
-fn skip_blocks(text: &[u8], allowed: &[u64; 256], mut alive: u64, mut at: usize) -> (u64, usize) {
+fn skip_blocks(text: &[u8], barred: &[u64; 256], mut dead: u64, mut at: usize) -> (u64, usize) {
     for block in text[at..].as_chunks::<BLOCK>().0 {
-        let (mut next, mut any) = (alive, 0);
+        let (mut next, mut always) = (dead, u64::MAX);
         for byte in block {
-            next = step(next, allowed[usize::from(*byte)]);
-            any |= next;
+            next = step(next, barred[usize::from(*byte)]);
+            always &= next;
         }
-        if whole(any) != 0 {
+        if whole(always) != 0 {
             break;
         }
-        (alive, at) = (next, at + BLOCK);
+        (dead, at) = (next, at + BLOCK);
     }
-    (alive, at)
+    (dead, at)
 }
