@@ -3,6 +3,8 @@
 //! `scripts/generate_library_tables.py` writes the tables. Their lines are sorted and are searched
 //! in place, so nothing is set up when the process starts.
 
+use memchr::{memchr, memrchr};
+
 /// `path meaning...`: the usual names of what a module or class holds under another name.
 /// Submodules and private functions stand for themselves.
 const REEXPORTS: Table = Table(include_str!("reexports.txt"));
@@ -56,11 +58,11 @@ impl Table {
         let (mut low, mut high) = (0, text.len());
         while low < high {
             let middle = low.midpoint(high);
-            let newline = text[low..middle].iter().rposition(|&byte| byte == b'\n');
+            let newline = memrchr(b'\n', &text[low..middle]);
             let start = newline.map_or(low, |at| low + at + 1);
             // A key ends with a space or a newline, which sort before every character of a name.
             if &text[start..text.len().min(start + key.len())] < key.as_bytes() {
-                low = self.0[middle..].find('\n').map_or(high, |at| middle + at + 1);
+                low = memchr(b'\n', &text[middle..]).map_or(high, |at| middle + at + 1);
             } else {
                 high = start;
             }
