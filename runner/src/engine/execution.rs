@@ -17,6 +17,7 @@ use super::screening::Found;
 use super::server::Server;
 use super::sessions::{Session, State};
 use super::supervisor::{Job, Supervisor};
+use super::trial::Accepted;
 use super::witness::Witness;
 use crate::analysis::analyse;
 use crate::audit::RunLog;
@@ -35,16 +36,22 @@ pub async fn begin_fresh(
     profile: &Profile,
     request: &Request,
     first: Option<FirstCode<'_>>,
-    order: Option<&Order>,
+    accepted: Option<&Accepted>,
     patience: Duration,
 ) -> Result<Lease, RunError> {
     let attempts = async {
+        let (pool, limits) = (&profile.workers.pool, &profile.limits);
         for _ in 0..WORKER_ATTEMPTS {
-            let view = given::view(profile, &request.mounts);
-            let taken = Lease::take(&profile.workers.pool, first, &profile.limits, view).await;
+            let checked = accepted.and_then(|it| it.mounts.clone());
+            let taken = match checked.filter(|mounts| mounts.replaced().is_none()) {
+                Some(mounts) => Lease::with_mounts(pool, first, limits, Some(mounts)).await,
+                None => {
+                    Lease::take(pool, first, limits, given::view(profile, &request.mounts)).await
+                }
+            };
             let mut worker = taken.map_err(RunError::unavailable)?;
             worker.give(&request.files).await.map_err(RunError::Invalid)?;
-            let Some(order) = order else { return Ok(worker) };
+            let Some(Accepted { order, .. }) = accepted else { return Ok(worker) };
             match worker.begin(order).await {
                 Ok(()) => return Ok(worker),
                 Err(NotBegun::Died) => {}

@@ -24,14 +24,14 @@ use super::server::Server;
 use super::sessions::{Ran, Session, State};
 use super::snapshots::checkpoint;
 use super::supervisor::Job;
-use super::trial::{Judged, Past, Trial, Tried};
+use super::trial::{Accepted, Judged, Past, Trial, Tried};
 use super::witness::Witness;
 use crate::audit::RunLog;
 use crate::capacity::{Claimant, Held, Hold, Place};
 use crate::offload;
 use crate::outcome::{CodeError, Outcome, Status, Verdict};
 use crate::policy::{CallHistory, Decision};
-use crate::worker::{Afterwards, FirstCode, Lease, Order};
+use crate::worker::{Afterwards, FirstCode, Lease};
 
 /// A request that was admitted.
 pub struct Run<'a> {
@@ -179,7 +179,7 @@ impl<'a> Run<'a> {
             };
             let (Verdict { status, findings, error }, accepted) = judged?;
             let mut outcome = Outcome { status, findings, error, ..Outcome::default() };
-            let Some((ruled, _)) = &accepted else { break (profile, outcome, None) };
+            let Some(Accepted { ruled, .. }) = &accepted else { break (profile, outcome, None) };
             self.checkpoint(ruled).await;
             match self.get_approval(&profile, ruled).await {
                 Ok(Approval::Given) => break (profile, outcome, accepted),
@@ -192,9 +192,11 @@ impl<'a> Run<'a> {
             }
         };
         let mut spent = None;
-        if let Some((ruled, order)) = accepted.filter(|_| outcome.status == Status::Ok) {
-            match self.begin(&profile, &ruled, &order).await? {
-                Some(Ok(worker)) => spent = self.run(&profile, &ruled, worker, &mut outcome).await,
+        if let Some(accepted) = accepted.filter(|_| outcome.status == Status::Ok) {
+            match self.begin(&profile, &accepted).await? {
+                Some(Ok(worker)) => {
+                    spent = self.run(&profile, &accepted.ruled, worker, &mut outcome).await
+                }
                 Some(Err(error)) => (outcome.status, outcome.error) = (Status::Error, Some(error)),
                 None => outcome = cancelled(outcome.findings),
             }
@@ -321,9 +323,9 @@ impl<'a> Run<'a> {
     async fn begin(
         &mut self,
         profile: &Arc<Profile>,
-        ruled: &Ruled,
-        order: &Order,
+        accepted: &Accepted,
     ) -> Result<Option<Result<Lease, CodeError>>, RunError> {
+        let Accepted { ruled, order, .. } = accepted;
         if self.cancel.is_cancelled() {
             return Ok(None);
         }
@@ -364,7 +366,7 @@ impl<'a> Run<'a> {
             &profile,
             &self.request,
             Some(first),
-            Some(order),
+            Some(accepted),
             self.time_limit(&profile),
         );
         Ok(self.cancel.run_until_cancelled(self.place.paced(fresh)).await.transpose()?.map(Ok))

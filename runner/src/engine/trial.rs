@@ -15,11 +15,19 @@ use crate::audit::RunLog;
 use crate::capacity::Hold;
 use crate::offload::{self, SMALL_BYTES};
 use crate::outcome::Verdict;
-use crate::policy::Judgement;
+use crate::policy::{Decision, Judgement};
 use crate::worker::{Afterwards, Mounts, Order, Repeat, Sources};
 
-/// The policies' word on a request, with the code made ready for a worker if it may need one.
-pub type Judged = (Verdict, Option<(Arc<Ruled>, Order)>);
+/// The policies' word on a request.
+pub type Judged = (Verdict, Option<Accepted>);
+
+/// Code that the validators accept, made ready for a worker.
+pub struct Accepted {
+    pub ruled: Arc<Ruled>,
+    pub order: Order,
+    /// The request's mounts as they were checked, if a worker is to get them at once.
+    pub mounts: Option<Arc<Mounts>>,
+}
 
 pub struct Trial {
     pub profile: Arc<Profile>,
@@ -108,22 +116,25 @@ impl Trial {
             && self.may_link
             && !judge.program.wanted.is_empty()
         {
-            let sources = Sources { files: &request.files, session, mounts };
+            let sources = Sources { files: &request.files, session, mounts: mounts.clone() };
             if let Some(code) = helpers::link(profile, &sources, &request.code, judge)? {
                 return Ok(Tried::Linked(code));
             }
         }
         Record::begin(&self.log, &profile.rulebook, request, &case, past.runs)?;
         let (verdict, ruled) = case.decide_with(judgement);
-        let with_order = |ruled: Ruled| {
+        let accept = |ruled: Ruled| {
             let program = &ruled.judge.program;
             let tools = ruled.toolbox.offer.for_code(&program.source, past.history.is_none());
             let inputs = past.inputs.iter().chain(&request.inputs).collect();
             let repeat = self.repeat.as_ref().filter(|it| it.1 || ruled.may_ask_about_calls());
             let order =
                 Order::new(program, &tools, inputs, self.afterwards, repeat.map(|it| &it.0));
-            (Arc::new(ruled), order)
+            let may_wait = ruled.ruling.decision != Decision::Allow || self.repeat.is_some();
+            let is_own = !request.mounts.is_empty() && !mounts.has_overlays();
+            let mounts = (is_own && !may_wait).then_some(mounts);
+            Accepted { ruled: ruled.into(), order, mounts }
         };
-        Ok(Tried::Judged((verdict, ruled.map(with_order))))
+        Ok(Tried::Judged((verdict, ruled.map(accept))))
     }
 }

@@ -61,6 +61,16 @@ impl Lease {
         view: Option<View>,
     ) -> Result<Self> {
         let own = pool.own_mounts(view, limits.scratch_bytes).await?;
+        Self::with_mounts(pool, first, limits, own).await
+    }
+
+    /// As [`Self::take`], with mounts that have just been checked and hold no uncopied overlay.
+    pub async fn with_mounts(
+        pool: &Arc<Pool>,
+        first: Option<FirstCode<'_>>,
+        limits: &Arc<Limits>,
+        own: Option<Arc<Mounts>>,
+    ) -> Result<Self> {
         let (mut worker, slot) = pool.take(first, own.as_ref()).await?;
         let (meter, _watching) = meter(&mut worker, limits);
         let (held, serving) = (Some((worker, slot)), Arc::default());

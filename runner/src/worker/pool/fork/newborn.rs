@@ -44,7 +44,8 @@ impl Newborn {
     ) -> Result<Option<Self>> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let ((mut stdout, out), (mut stderr, err)) = (Pipe::new()?, Pipe::new()?);
-        let ruleset = match waits {
+        // With a private root the worker adds the rules for its mounts, so the rest can come now.
+        let ruleset = match waits && !template.layout.has_private_root() {
             true => None,
             false => template.layout.ruleset(scratch.as_ref(), &Mounts::default())?,
         };
@@ -90,7 +91,10 @@ impl Newborn {
         let wants_watch = layout.is_confined() && writable().next().is_some();
         let memory = if wants_watch { self.memory()? } else { None };
         let seal = serde_json::to_string(&layout.seal(&mounts, memory.is_some())?)? + "\n";
-        let ruleset = layout.ruleset(self.scratch.as_ref(), &mounts)?;
+        let ruleset = match layout.has_private_root() {
+            true => None,
+            false => layout.ruleset(self.scratch.as_ref(), &mounts)?,
+        };
 
         self.process.pause(false);
         if self.tell(seal.as_bytes(), ruleset).await.is_err() {
