@@ -360,3 +360,10 @@ def test_real_packages_behave_as_when_the_program_imports_them(serve, tmp_path):
     assert len({number for _ in range(4) for number in result(client, imports + draws)}) == 12
     last_words = "class Last:\n    def __del__(self): print('gone')\nplt.figure().last = Last()"
     assert client.execute(imports + last_words)["stdout"] == "gone\n"
+
+
+@pytest.mark.parametrize("imports", ["sys", "sys, asyncio"])
+def test_no_rehearsal_ends_in_an_error(serve, imports):
+    """One that does faults in the wrong pages, and leaves its exception for the code to find."""
+    code = f"import {imports}\nrepr(getattr(sys, 'last_value', None))"
+    assert result(start(serve), code) == "None"

@@ -56,6 +56,7 @@ def _request(code: str, *modules: str) -> bytes:
         "calls_tools": bool(cards),
         "tools": tools,
         "afterwards": "exit",
+        "repeat": None,
     }
     return encode(order)
 
