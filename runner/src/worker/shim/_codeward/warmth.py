@@ -23,7 +23,13 @@ rows = await tool(n=1, text="a")
 rows[0]["n"]"""
 
 _WITH_LIBRARIES = """\
+from typing import *
 import collections, json, math, re
+def first(words: List[str], counts: Optional[Dict[str, Tuple[int, ...]]] = None) -> str:
+    'The first word.'
+    for n, word in enumerate(words):
+        if len(word) > n % 2: return word[:1].lower()
+assert first(["Ab"]) == "a"
 class Row:
     def __init__(self, n): self.n = n
 try:
