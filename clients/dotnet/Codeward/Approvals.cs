@@ -27,7 +27,11 @@ public readonly record struct Approval(bool Approved, string? Approver = null, s
 /// <summary>A question that a paused run waits on: an <see cref="ApprovalRequest"/> with an id.</summary>
 public sealed record Question(
     string Id, string Reason, string Code, IReadOnlyList<PolicyRule> Rules, string? Tool, JsonElement? Arguments)
-    : ApprovalRequest(Reason, Code, Rules, Tool, Arguments);
+    : ApprovalRequest(Reason, Code, Rules, Tool, Arguments)
+{
+    /// <summary>Whether only a reviewer can approve it. The caller may still refuse it.</summary>
+    public bool NeedsReviewer { get; init; }
+}
 
 /// <summary>The answer to the <see cref="Question"/> with this <c>Id</c>.</summary>
 public sealed record Answer(string Id, bool Approved, string? Approver = null, string? Reason = null);

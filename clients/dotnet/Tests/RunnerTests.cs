@@ -235,7 +235,7 @@ internal static class RunnerTests
         await using var runner = new Runner(Options with { Settings = new { store } });
         var pay = Tool.Create("pay", (int amount) => amount, requiresApproval: true);
 
-        // Files this large usually go by way of temporary ones, which would be gone when the run resumes.
+        // Files this large usually go by way of temporary ones, which are gone when the run resumes.
         InputFile[] Large(string name) => [InputFile.FromBytes(name, new byte[2 << 20])];
         await using var session =
             await runner.OpenSessionAsync(new() { Tools = [pay], Pause = true, Files = Large("a") });
@@ -244,11 +244,27 @@ internal static class RunnerTests
         var question = paused.Pending.Single();
         Equal((Status.Paused, new PolicyRule("approval", "tools-need-approval")), (paused.Status, question.Rules[0]));
         Has("await pay(", question.ToString());
+        Check(!question.NeedsReviewer);
         Answer[] yes = [new(question.Id, true)];
         var unsent = await ThrowsAsync<RunCanceledException>(
             "cancelled", () => session.ResumeAsync(paused.Paused!, yes, null, new(canceled: true)));
         Has("still paused", unsent.Outcome?.Text);
         Equal(4 << 20, (await session.ResumeAsync(paused.Paused!, yes)).ResultAs<int>());
+    }
+
+    public static async Task AReviewersQuestionCanOnlyBeRefused()
+    {
+        using var folder = new Folder();
+        var store = new { url = $"sqlite:{folder.Path}/state.db" };
+        Tool[] tools = [Tool.Create("pay", () => 1, requiresApproval: true)];
+        var settings = new { store, needs_reviewer = true };
+        await using var runner = new Runner(Options with { Settings = settings, Tools = tools });
+        var paused = await runner.RunAsync("await pay()", new() { Pause = true });
+        var question = paused.Pending.Single();
+        Check(question.NeedsReviewer);
+        Task<Outcome> AnswerAsync(bool approved) => runner.ResumeAsync(paused.Paused!, [new(question.Id, approved)]);
+        await ThrowsAsync<InvalidRequestException>("reviewer", () => AnswerAsync(true));
+        Equal(Status.NotApproved, (await AnswerAsync(false)).Status);
     }
 
     public static async Task ARunJoinsTheCurrentActivity()

@@ -237,7 +237,9 @@ internal static class ToolTests
 
     public static async Task AnAnswerThatIsTooLongFailsOnlyItsCall()
     {
-        Has("too large", await EvaluateAsync("await f()", Tool.Create("f", () => new string('x', 30 << 20))));
+        var told = await EvaluateAsync("await f()", Tool.Create("f", () => new string('x', 30 << 20)));
+        Has("too large", told);
+        Has("would repeat what it did", told);
         Equal("1", await EvaluateAsync("1"));
     }
 

@@ -64,7 +64,7 @@ internal sealed class Request : IDisposable
     }
 
     /// <summary>Adds the profile, mounts, inputs and files.</summary>
-    public Request AddGiven(RunOptions options)
+    public Request AddGiven(RunOptions options, bool inline = false)
     {
         Add("profile", options.Profile);
         AddValue("mounts", options.Mounts?.Select(mount => mount with { Host = Path.GetFullPath(mount.Host) }));
@@ -75,8 +75,7 @@ internal sealed class Request : IDisposable
 
         if (options.Files is { } files)
         {
-            // A paused run reads its host files again when it resumes, so they cannot be temporary.
-            AddFiles(files, _method == "execute" && options.Pause == true ? int.MaxValue : InlineFileBytes);
+            AddFiles(files, room: inline ? int.MaxValue : InlineFileBytes);
         }
 
         return this;
