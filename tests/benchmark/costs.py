@@ -161,7 +161,7 @@ def memory(stage: Stage, pace: Pace) -> Results:
 
 
 def serial(stage: Stage, pace: Pace) -> Results:
-    """What one thread or process does for every run, and the rate to which that alone holds them."""
+    """What one thread or process does for every run, and the rate that this allows."""
     program, runs, work = programs.TWO_LINES, 100 * pace.rounds, "small runs, 4 at once"
     runner = stage.enter_async(codeward.AsyncRunner(python=sys.executable))
 
@@ -169,7 +169,7 @@ def serial(stage: Stage, pace: Pace) -> Results:
         return contenders.answer_of(await runner.run(program.text()))
 
     assert runner.pid
-    templates = [pid for pid, has_children in _descendants(runner.pid) if has_children]
+    templates = [pid for pid, has_children in descendants(runner.pid) if has_children]
     stages = {"client": [os.getpid()], "serving thread": [runner.pid], "templates": templates}
     before = {name: _processor_seconds(pids) for name, pids in stages.items()}
     _, answers = contenders.in_lanes(stage, run, runs, 4)()
