@@ -361,7 +361,11 @@ impl<'a> Run<'a> {
             self.is_outdated = refusal.is_ok();
             return refusal;
         }
-        let first = FirstCode { program: &ruled.judge.program, is_alone: self.session.is_none() };
+        let first = FirstCode {
+            program: &ruled.judge.program,
+            is_alone: self.session.is_none(),
+            gives_way: self.place.is_crowding(),
+        };
         let fresh = execution::begin_fresh(
             &profile,
             &self.request,

@@ -100,7 +100,8 @@ pub(super) async fn revive(
         }
         let patience = Duration::from_secs_f64(profile.limits.timeout_seconds);
         let bare = Request { mounts: request.mounts.clone(), ..Request::default() };
-        let first = Some(FirstCode { program: &program, is_alone: false }).filter(|_| size > 0);
+        let first = Some(FirstCode { program: &program, is_alone: false, gives_way: false })
+            .filter(|_| size > 0);
         let mut worker = begin_fresh(profile, &bare, first, None, patience).await?;
         if size > 0 {
             let left_out = worker.transfer(Transfer::Restore { chunks, size }, patience).await;

@@ -68,16 +68,36 @@ impl Shards {
     /// As [`Spares::take`]. The first template that has a worker ready gives it, so that a lone
     /// caller keeps to one, whose pages stay in the processor's caches.
     pub async fn take(&self, like: Rehearsal, own: Option<&Arc<Mounts>>) -> Result<Worker> {
-        if let Some(stocked) = self.all().find(|spares| spares.has_one_ready(own)) {
-            let _ = self.shortfall.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
-            return stocked.take(like, own).await;
+        self.stocked(own, 0).unwrap_or_else(|| self.next_in_turn()).take(like, own).await
+    }
+
+    /// As [`Self::take`], but waits for a fork of its own rather than leave under half the spares.
+    pub async fn take_sparingly(
+        &self,
+        like: Rehearsal,
+        own: Option<&Arc<Mounts>>,
+    ) -> Result<Worker> {
+        match self.stocked(own, self.spares_each / 2) {
+            Some(stocked) => stocked.take(like, own).await,
+            None => self.next_in_turn().fork(own).await,
         }
+    }
+
+    /// The first template with more workers ready than are to be `left`.
+    fn stocked(&self, own: Option<&Arc<Mounts>>, left: usize) -> Option<&Spares> {
+        let stocked = self.all().find(|spares| spares.ready(own) > left)?;
+        let _ = self.shortfall.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+        Some(stocked)
+    }
+
+    /// The template for a run that has to wait for a fork.
+    fn next_in_turn(&self) -> &Spares {
         if self.shortfall.fetch_add(1, Relaxed) >= SHORTFALL {
             self.shortfall.store(0, Relaxed);
             self.is_short.notify_one();
         }
         let turn = self.turn.fetch_add(1, Relaxed) % self.all().count();
-        self.all().nth(turn).unwrap_or(&self.first).take(like, own).await
+        self.all().nth(turn).unwrap_or(&self.first)
     }
 
     /// Starts workers in place of those taken.
@@ -146,6 +166,24 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn runs_that_give_way_leave_half_of_the_spares() {
+        let settings = Arc::new(Settings::resolve(&Config::default()).await.unwrap());
+        let shards = Shards::start(settings, Imports::default(), 4, 1).await.unwrap();
+        while shards.first.ready(None) < 4 {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        let mut crowd: Vec<_> =
+            (0..8).map(|_| Box::pin(shards.take_sparingly(Rehearsal::None, None))).collect();
+        // Each is polled once, and on this one thread no further spare can become ready meanwhile.
+        crowd.retain_mut(|take| futures_util::FutureExt::now_or_never(take).is_none());
+        assert_eq!(shards.first.ready(None), 2);
+        for worker in join_all(crowd).await {
+            worker.unwrap().destroy().await;
+        }
+        shards.stop().await;
+    }
+
+    #[tokio::test]
     async fn a_crowd_is_spread_over_more_templates_and_a_lone_caller_is_not() {
         let settings = Arc::new(Settings::resolve(&Config::default()).await.unwrap());
         let shards = Shards::start(settings, Imports::default(), 2, 3).await.unwrap();
@@ -153,7 +191,7 @@ mod tests {
             let mut seen = BTreeSet::new();
             for _ in 0..2 * SHORTFALL {
                 shards.refill();
-                while !shards.first.has_one_ready(None) {
+                while shards.first.ready(None) == 0 {
                     tokio::time::sleep(Duration::from_millis(1)).await;
                 }
                 seen.insert(template_of_next(&shards).await);

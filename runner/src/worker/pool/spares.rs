@@ -98,6 +98,11 @@ impl Spares {
         worker.context("no worker could be started")
     }
 
+    /// As [`Self::take`], but the worker is made now, and the spares stay.
+    pub async fn fork(&self, own: Option<&Arc<Mounts>>) -> Result<Worker> {
+        self.obtain(None, Rehearsal::None, own).await.context("no worker could be started")
+    }
+
     /// Finishes `spare`, or new workers until one is of use. Waits out a lack of descriptors.
     async fn obtain(
         &self,
@@ -129,11 +134,11 @@ impl Spares {
         bail!("workers keep dying, or the interpreter's environment keeps changing")
     }
 
-    /// Whether a worker could be taken without waiting for a fork.
-    pub fn has_one_ready(&self, own: Option<&Arc<Mounts>>) -> bool {
+    /// How many workers could be taken without waiting for a fork.
+    pub fn ready(&self, own: Option<&Arc<Mounts>>) -> usize {
         let state = self.lock();
         let queue = if self.is_apart(own) { state.for_mounts.as_ref() } else { Some(&state.queue) };
-        queue.is_some_and(|queue| queue.iter().any(Queued::is_ready))
+        queue.into_iter().flatten().filter(|spare| spare.is_ready()).count()
     }
 
     /// Whether a worker with `own` mounts comes from the queue `for_mounts`.

@@ -39,6 +39,8 @@ pub struct FirstCode<'a> {
     pub program: &'a Program,
     /// No more follows it, as it may in a session.
     pub is_alone: bool,
+    /// Its caller has so many runs that the last spares are left to others.
+    pub gives_way: bool,
 }
 
 /// The templates of one configuration, with their spare workers.
@@ -163,7 +165,12 @@ impl Pool {
         }
         let light = self.light.as_ref().filter(|_| program.is_some_and(is_light));
         let shards = light.unwrap_or(&self.full);
-        Ok((shards.take(program.map(Rehearsal::like).unwrap_or_default(), own).await?, slot))
+        let like = program.map(Rehearsal::like).unwrap_or_default();
+        let worker = match first.is_some_and(|first| first.gives_way) {
+            true => shards.take_sparingly(like, own).await,
+            false => shards.take(like, own).await,
+        };
+        Ok((worker?, slot))
     }
 
     /// A worker that has imported all or some of `packages`, if there is a template for that. The
