@@ -50,3 +50,16 @@ def desk(serve, store, state, ledger):
     for client in [one.client for one in started if one.client.process.poll() is None]:
         client.process.stdin.close()
         assert client.process.wait(timeout=60) == 0
+
+
+@pytest.fixture(params=["kept", "restarted"])
+def later(request, desk):
+    """The runner that resumes: the same one, or another after that one was killed."""
+
+    def choose(first, config=""):
+        if request.param == "kept":
+            return first
+        first.kill()
+        return desk(config)
+
+    return choose

@@ -1,5 +1,8 @@
 """A client whose tools keep a ledger, for runs that pause."""
 
+import pytest
+from serve_client import RpcError
+
 TOOLS = [{"name": "look"}, {"name": "refund", "requires_approval": True}]
 PER_CALL = '[policies.approval]\nsettings = { ask = "per-call" }\n'
 NOT_PAUSED, INVALID, BUSY = -32005, -32602, -32002
@@ -12,6 +15,12 @@ def yes(outcome, **more):
 def asked(outcome):
     assert outcome["status"] == "paused", outcome
     return [question.get("arguments") for question in outcome["pending"]]
+
+
+def refusal(act):
+    with pytest.raises(RpcError) as caught:
+        act()
+    return caught.value.code, str(caught.value)
 
 
 class Desk:

@@ -6,7 +6,7 @@ import sqlite3
 import time
 
 import pytest
-from desk import BUSY, INVALID, NOT_PAUSED, PER_CALL, TOOLS, asked, yes
+from desk import INVALID, NOT_PAUSED, PER_CALL, TOOLS, asked, refusal, yes
 from serve_client import VALIDATORS_OFF, RpcError, wait_until
 
 ASK_ABOUT_CODE = """
@@ -55,25 +55,6 @@ ORDINARY = {
         "x = sorted(ThreadPoolExecutor(3).map(lambda _: str(uuid.uuid4()), range(3)))"
     ),
 }
-
-
-@pytest.fixture(params=["kept", "restarted"])
-def later(request, desk):
-    """The runner that resumes: the same one, or another after that one was killed."""
-
-    def choose(first, config=""):
-        if request.param == "kept":
-            return first
-        first.kill()
-        return desk(config)
-
-    return choose
-
-
-def refusal(act):
-    with pytest.raises(RpcError) as caught:
-        act()
-    return caught.value.code, str(caught.value)
 
 
 def stored(tmp_path, table):
@@ -428,68 +409,41 @@ def test_a_tools_answer_is_gone_from_the_file_once_the_run_has_ended(desk, tmp_p
     assert b"a private answer" not in on_disk()
 
 
-def session_with_state(one):
-    session = one.client.request("session.open")["session"]
-    earlier = """
-import random
-random.seed(7)
-names = {f"name {n}" for n in range(5)}
-async def pay(n):
-    return await refund(n=n, luck=random.random())
-with open("kept.txt", "w") as file:
-    file.write("kept")
-total = await look()
+def test_answers_that_came_apart_come_apart_again(desk):
+    code = """
+import asyncio
+tasks = {asyncio.create_task(look(n=n)): n for n in range(2)}
+pending, got = set(tasks), []
+while pending:
+    done, pending = await asyncio.wait(pending, return_when="FIRST_COMPLETED")
+    got.append([tasks[task] for task in done])
+    print(got)
+await refund(got=got)
 """
-    assert one.run(earlier, session=session)["status"] == "ok"
-    return session
-
-
-def test_a_call_in_a_session_resumes_and_the_session_goes_on(desk, later, ledger):
     first = desk()
-    session = session_with_state(first)
-    outcome = first.run("total += 10\ntotal += await pay(total)", session=session)
-    assert asked(outcome) == [{"n": 11, "luck": 0.32383276483316237}]
-    second = later(first)
-    assert second.resume(outcome)["status"] == "ok"
-    again = second.run("await pay(0)\n[total, open('kept.txt').read()]", session=session)
-    assert later(second).resume(again)["result"] == [13, "kept"]
-    assert [name for name, _ in ledger] == ["look", "refund", "refund"]
+    request = first.client.start("execute", code=code, tools=TOOLS, pause=True, stream=True)
+    for call in reversed([first.client.receive() for _ in range(2)]):
+        first.client.handle(call)
+        while (message := first.client.receive()).get("method") != "output":
+            first.client.handle(message)
+    outcome = first.client.wait(request)
+    assert asked(outcome) == [{"got": [[1], [0]]}]
+    assert desk().resume(outcome)["status"] == "ok"
 
 
-@pytest.mark.parametrize("store", ["", "[store]\nsave_sessions = true\n"])
-def test_a_question_about_a_sessions_code_outlives_the_runner(desk):
-    first = desk("[policies.approval]\n")
-    session = first.client.request("session.open")["session"]
-    assert first.resume(first.run("x = await refund()", session=session))["status"] == "ok"
-    outcome = first.run("x += await refund()", session=session)
-    assert asked(outcome) == [None]
+@pytest.mark.parametrize("removal", ["os.remove('../out/job')", "os.rmdir('../out/folder')"])
+def test_a_removal_from_a_mount_is_not_done_again(desk, tmp_path, removal):
+    (tmp_path / "out/folder").mkdir(parents=True)
+    (tmp_path / "out/job").touch()
+    mounts = [{"host": str(tmp_path / "out"), "path": "/out", "access": "read-write"}]
+    first = desk()
+    outcome = first.run(f"import os\n{removal}\nawait refund()", mounts=mounts)
     first.client.close()
-    second = desk("[policies.approval]\n")
-    assert second.resume(outcome)["status"] == "ok"
-    assert second.run("x", session=session, tools=[])["result"] == 3
+    assert len(list((tmp_path / "out").iterdir())) == 1
+    assert desk().resume(outcome)["error"]["type"] == "PausedRunLost"
 
 
-def test_new_code_or_a_close_cancels_a_sessions_paused_call(desk, ledger):
-    one = desk()
-    session = session_with_state(one)
-    outcome = one.run("total = 5\nawait pay(1)", session=session)
-    assert refusal(lambda: one.client.check("1", session=session))[0] == BUSY
-    assert refusal(lambda: one.client.request("session.save", session=session))[0] == BUSY
-    after = one.run("total", session=session)
-    assert after.get("result") == 5, after["text"]
-    closed = one.run("await pay(2)", session=session)
-    one.client.request("session.close", session=session)
-    assert [refusal(lambda it=it: one.resume(it))[0] for it in (outcome, closed)] == [
-        NOT_PAUSED
-    ] * 2
-    assert len(ledger) == 1
-
-
-def test_a_session_too_large_to_store_keeps_its_worker(desk):
-    first = desk("[limits]\npaused_bytes = 50_000\n")
-    session = session_with_state(first)
-    first.run("big = random.randbytes(100_000)", session=session)
-    assert first.resume(first.run("await pay(1)", session=session))["status"] == "ok"
-    outcome = first.run("await pay(2)", session=session)
-    first.client.close()
-    assert "limits.paused_bytes" in desk().resume(outcome)["error"]["message"]
+def test_the_total_bounds_later_pauses_too(desk):
+    one = desk("[limits]\ntotal_paused_bytes = 20_000\n")
+    outcome = one.run("await refund()\nawait refund(text='x' * 30_000)")
+    assert "total_paused_bytes" in one.resume(outcome)["error"]["message"]

@@ -55,7 +55,9 @@ struct Received {
     began: Instant,
     stage: Mutex<Stage>,
     /// Apart from `stage`, which a cancelled run may leave locked while it writes.
-    never_made: Mutex<Vec<(usize, Call)>>,
+    never_made: Mutex<Vec<(usize, (Call, Status))>>,
+    /// The calls of a paused run's earlier executions that this one did not come to.
+    unrepeated: Mutex<Vec<CallRecord>>,
 }
 
 enum Stage {
@@ -79,8 +81,16 @@ struct Open {
 impl RunLog {
     pub(super) fn new(log: Arc<Log>, id: &str) -> Self {
         let (time, began, stage) = (SystemTime::now(), Instant::now(), Stage::Queued.into());
-        let never_made = Mutex::default();
-        Self(Some(Arc::new(Received { log, id: id.into(), time, began, stage, never_made })))
+        let (never_made, unrepeated) = Default::default();
+        Self(Some(Arc::new(Received {
+            log,
+            id: id.into(),
+            time,
+            began,
+            stage,
+            never_made,
+            unrepeated,
+        })))
     }
 
     /// Whether there is an audit log.
@@ -181,11 +191,21 @@ impl RunLog {
         });
     }
 
-    /// The calls that were still waiting when the run ended, each with its index.
-    pub fn never_made(&self, calls: Vec<(usize, Call)>) {
+    /// The calls that were still waiting when the run ended, and the index of the first.
+    pub fn never_made(&self, first: usize, calls: Vec<(Call, Status)>) {
         if let Some(received) = &self.0 {
-            *lock(&received.never_made) = calls;
+            *lock(&received.never_made) = (first..).zip(calls).collect();
         }
+    }
+
+    /// Calls that earlier executions of the run made, and that this one did not come to.
+    pub fn made_earlier(&self, calls: Vec<CallRecord>) {
+        self.0.as_ref().inspect(|received| *lock(&received.unrepeated) = calls);
+    }
+
+    /// Drops the last call, which has this index, since it will be judged anew after a pause.
+    pub fn take_back(&self, index: usize) {
+        self.with(|run| run.record.tool_calls.truncate(index));
     }
 
     /// Writes the `run` line. After an error it is kept, and no run begins until it is written.
@@ -194,9 +214,13 @@ impl RunLog {
         let Some(received) = &self.0 else { return Ok(()) };
         let stage = std::mem::replace(&mut *lock(&received.stage), Stage::Written);
         let Stage::Open(mut run) = stage else { return Ok(()) };
-        for (index, call) in std::mem::take(&mut *lock(&received.never_made)) {
+        for (index, (call, status)) in std::mem::take(&mut *lock(&received.never_made)) {
             let _ = run.add_call(index, &call);
+            run.record.tool_calls[index].status = status;
         }
+        let mut unrepeated = lock(&received.unrepeated);
+        run.record.started |= !unrepeated.is_empty();
+        run.record.tool_calls.append(&mut unrepeated);
         run.record.seconds = received.began.elapsed().as_micros() as f64 / 1e6;
         run.finish(outcome)
     }

@@ -74,10 +74,7 @@ impl Examination {
             return Examined::Unfit(Status::Error, problem);
         }
         match (self.judge(), &self.answered) {
-            // The caller's yes, to a call that has since come to need a reviewer's.
-            (ruling, Some((asked, reply)))
-                if ruling.needs_reviewer && !asked.needs_reviewer && reply.is_yes() =>
-            {
+            (ruling, Some((asked, reply))) if reply.is_yes() && !asked.covers(&ruling) => {
                 Examined::Open(ruling)
             }
             (mut ruling, Some((asked, reply))) => {

@@ -61,6 +61,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// Its `toolset`, or else its `tools`.
+    pub(super) fn own_tools(&self) -> &[ToolSpec] {
+        self.toolset.as_deref().unwrap_or(&self.tools)
+    }
+
     /// The memory that it takes, with the copies that are made of it.
     pub(super) fn bytes(&self) -> usize {
         let texts = self.code.len() + self.traceparent.as_ref().map_or(0, String::len);

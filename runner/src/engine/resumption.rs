@@ -1,5 +1,6 @@
 //! The requests that see a pausable run through. The run is a task of its own, since it outlives them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use super::snapshots::reopen;
 use crate::capacity::Claimant;
 use crate::offload;
 use crate::store::{Answers, Bid, Claim, Claimed};
+use crate::tools::ToolSpec;
 
 /// While it is not known whether the runner that holds a run is alive.
 const BETWEEN_BIDS: Duration = Duration::from_millis(100);
@@ -101,7 +103,7 @@ async fn take_up(
 ) {
     let (claim, answers, bytes, stale) = match bid(&server, &wish).await {
         Ok(Won { claim, answers, bytes, kept }) => (claim, answers, bytes, kept),
-        Err(ended) => return drop(listener.reply.send(ended)),
+        Err(ended) => return drop(listener.reply.send(*ended)),
     };
     let mut wake = Wake { listener, answers };
     // A worker that is not woken is let go.
@@ -123,8 +125,9 @@ async fn take_up(
     let request = async {
         let claimant = Claimant::new(who.as_deref());
         let loading = server.budget.for_work(&claimant, LOADING_FACTOR * bytes).await;
-        let (request, checkpoint) = run.load().await?;
+        let (request, checkpoint) = run.load(bytes).await?;
         drop(loading);
+        check_tools(&request, tools.as_deref())?;
         let mut request = Request { caller: who, traceparent, ..request };
         if let Some(checkpoint) = checkpoint {
             let (session, caller) = (request.session.clone(), request.caller.clone());
@@ -139,6 +142,20 @@ async fn take_up(
     };
     let answer = async { drop(caller.send(wait(ended, &cancel, run.cancel.clone()).await)) };
     tokio::join!(drive(&server, &run, request), answer);
+}
+
+/// Refuses tools without one that the run may need, so that the slip does not use up its approval.
+fn check_tools(request: &Request, given: Option<&[ToolSpec]>) -> Result<(), RunError> {
+    let Some(given) = given else { return Ok(()) };
+    let names = HashSet::<_>::from_iter(given.iter().map(|tool| &tool.name));
+    let is_needed = |name: &&String| given.is_empty() || request.code.contains(*name);
+    let own = request.own_tools().iter().map(|tool| &tool.name);
+    match own.filter(|name| !names.contains(name)).find(is_needed) {
+        Some(name) => Err(RunError::Invalid(format!(
+            "`tools` lacks {name:.100?}, which the run began with; it stays paused"
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Sees that the run's session is open here, as it was before the run.
@@ -175,8 +192,9 @@ struct Won {
 }
 
 /// The error is the request's whole answer.
-async fn bid(server: &Server, wish: &Resumption) -> Result<Won, Ended> {
-    let profile = server.profiles.get(wish.profile.as_deref()).map_err(Err)?;
+async fn bid(server: &Server, wish: &Resumption) -> Result<Won, Box<Ended>> {
+    let refused = |error| Box::new(Err(error));
+    let profile = server.profiles.get(wish.profile.as_deref()).map_err(refused)?;
     let is_bound = wish.caller.is_some() || wish.profile.is_some();
     let answers = wish.answers.iter().map(|(id, answer)| (id.clone(), answer.clone().bounded()));
     let mut bid = Bid {
@@ -187,23 +205,30 @@ async fn bid(server: &Server, wish: &Resumption) -> Result<Won, Ended> {
         kept: None,
     };
     let id = format!("{:.64?}", wish.paused);
-    let refuse = |why: &str| Err(Err(RunError::NotPaused(format!("the paused run {id} {why}"))));
+    let refuse =
+        |why: &str| Err(refused(RunError::NotPaused(format!("the paused run {id} {why}"))));
     let mut first_seen = None;
     loop {
-        bid.kept = server.pauses.claim_of(&bid.run);
+        let (claim, request) = server.pauses.find(&bid.run).unzip();
+        if let Some(request) = request.filter(|it| it.caller == wish.caller) {
+            check_tools(&request, wish.tools.as_deref()).map_err(refused)?;
+        }
+        bid.kept = claim;
         let made = bid.clone();
         let claimed = match bid.run.contains('\0') {
             true => Ok(Claimed::Unknown),
             false => server.pauses.with_store(move |store| store.claim(&made)).await,
         };
-        return match claimed.map_err(|failure| Err(RunError::unavailable(failure.into())))? {
+        return match claimed.map_err(|failure| refused(RunError::unavailable(failure.into())))? {
             Claimed::Granted(claim, answers, bytes) => {
                 Ok(Won { claim, answers, bytes, kept: bid.kept })
             }
             Claimed::Waiting(open) => {
                 let hold = server.budget.hold(&profile.claimant(wish.caller.as_deref()));
                 let text_chars = profile.limits.text_chars;
-                Err(offload::run(move || pause::paused(&bid.run, open, text_chars, hold)).await)
+                Err(offload::run(move || pause::paused(&bid.run, open, text_chars, hold))
+                    .await
+                    .into())
             }
             // A runner that has died renews nothing, and its lease soon lapses.
             Claimed::Held { until, .. } if *first_seen.get_or_insert(until) == until => {
@@ -219,7 +244,7 @@ async fn bid(server: &Server, wish: &Resumption) -> Result<Won, Ended> {
             Claimed::Unknown => {
                 refuse("is unknown: it has ended or expired, or is of another caller or profile")
             }
-            Claimed::BadAnswer(problem) => Err(Err(RunError::Invalid(problem))),
+            Claimed::BadAnswer(problem) => Err(refused(RunError::Invalid(problem))),
         };
     }
 }

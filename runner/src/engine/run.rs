@@ -139,7 +139,7 @@ impl<'a> Run<'a> {
                 return Err(refusal);
             }
         };
-        self.pause.inspect(|pause| pause.amend(&mut outcome));
+        self.pause.inspect(|pause| pause.amend(&mut outcome, &self.log));
         self.leave_session(&mut outcome).await;
 
         let (write, text_chars) = (record.writer(), profile.limits.text_chars);
@@ -183,8 +183,10 @@ impl<'a> Run<'a> {
             self.checkpoint(ruled).await;
             match self.get_approval(&profile, ruled).await {
                 Ok(Approval::Given) => break (profile, outcome, accepted),
-                Ok(Approval::Resumed) => self.profile = self.server.profiles.get(profile.name())?,
-                Err(_) if cancel.is_cancelled() => return Ok(cancelled(outcome.findings)),
+                Ok(Approval::Resumed) => self.refresh().await?,
+                Err((status, _)) if cancel.is_cancelled() && status != Status::Paused => {
+                    return Ok(cancelled(outcome.findings));
+                }
                 Err((status, error)) => {
                     (outcome.status, outcome.error) = (status, Some(error));
                     break (profile, outcome, None);
@@ -246,6 +248,17 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Takes up the policies and the files that a run has after a pause.
+    async fn refresh(&mut self) -> Result<(), RunError> {
+        self.profile = self.server.profiles.get(self.profile.name())?;
+        if let Some(pause) =
+            self.pause.filter(|it| it.is_stored() && !self.request.files.is_empty())
+        {
+            Arc::make_mut(&mut self.request).files = pause.stored_files().await?;
+        }
+        Ok(())
+    }
+
     /// Captures the session if this call might pause, so that another runner could run it again.
     async fn checkpoint(&mut self, ruled: &Ruled) {
         let (Some(pause), Some(session), Some(state)) =
@@ -256,7 +269,10 @@ impl<'a> Run<'a> {
         if pause.is_stored() {
             return;
         }
-        let has_tools = |code: &[Ran]| code.iter().any(|ran| !ran.tools.is_empty());
+        // Only a function can call a tool for later code that does not name it.
+        let defines = |ran: &Ran| ["def", "lambda"].iter().any(|word| ran.source.contains(word));
+        let has_tools =
+            |code: &[Ran]| code.iter().any(|ran| !ran.tools.is_empty()) && code.iter().any(defines);
         let may_call = ruled.judge.program.calls_tools() || state.code().is_none_or(has_tools);
         if ruled.ruling.decision != Decision::Ask && !(may_call && ruled.may_ask_about_calls()) {
             return pause.cannot_be_repeated("its question could not be foreseen");
@@ -298,7 +314,15 @@ impl<'a> Run<'a> {
                 let (worker, has_changed_the_host, seconds) = (None, false, 0.0);
                 let open = vec![id];
                 pause
-                    .pause(Halt { open, profile, cancel, worker, has_changed_the_host, seconds })
+                    .pause(Halt {
+                        filtered: Vec::new(),
+                        open,
+                        profile,
+                        cancel,
+                        worker,
+                        has_changed_the_host,
+                        seconds,
+                    })
                     .await?;
                 cancel.run_until_cancelled(self.place.take_turn()).await;
                 return Ok(Approval::Resumed);
@@ -468,6 +492,11 @@ impl<'a> Run<'a> {
         };
         state.last_used = Instant::now();
         outcome.left_out = std::mem::take(&mut state.left_out);
+        // It goes on from the run's checkpoint, and must not also go on here.
+        if is_paused {
+            state.is_bound = true;
+            state.worker = None;
+        }
         let is_lost = self.is_outdated || (!is_last && state.is_lost());
         if is_last {
             // The worker is left only if the code never reached it.

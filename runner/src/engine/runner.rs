@@ -236,7 +236,8 @@ impl Runner {
         Ok(self.close(self.0.server.sessions.find(id, caller)?))
     }
 
-    /// For a session that is `unknown` here, and that `save_sessions` may have put in the store.
+    /// For a session that is `unknown` here, and that a pause or `save_sessions` may have put in
+    /// the store.
     pub(crate) async fn close_saved(
         &self,
         id: &str,
@@ -244,8 +245,10 @@ impl Runner {
         unknown: RunError,
     ) -> Result<(), RunError> {
         let server = &self.0.server;
+        let was_paused = server.pauses.cancel_stored(id, caller).await?;
         let delete = snapshots::delete(server, id, caller, Snapshots::delete_session);
-        (server.config.store.save_sessions && delete.await?).then_some(()).ok_or(unknown)
+        let was_saved = server.config.store.save_sessions && delete.await?;
+        (was_paused || was_saved).then_some(()).ok_or(unknown)
     }
 
     /// The profile that a session was opened with, and a token that is cancelled when it closes.

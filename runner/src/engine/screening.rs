@@ -56,6 +56,10 @@ impl Found {
         Screening { screen: screen.clone(), found: self.clone() }
     }
 
+    pub fn findings(&self) -> Vec<Finding> {
+        self.notes().findings.clone()
+    }
+
     /// Adds the findings to the outcome, which is not `ok` if a stream or its result is missing.
     pub fn report(&self, outcome: &mut Outcome) {
         let Notes { mut findings, loss } = std::mem::take(&mut *self.notes());
@@ -67,7 +71,7 @@ impl Found {
         }
     }
 
-    fn add(&self, new: &Finding) {
+    pub fn add(&self, new: &Finding) {
         let findings = &mut self.notes().findings;
         // Past the limit there is still room for a first word from each rule.
         let same_rule = |rule: &str| {

@@ -36,8 +36,6 @@ const LOOK_PERIOD: Duration = Duration::from_millis(50);
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 /// For code that was interrupted to stop. It is interrupted again halfway.
 const GRACE: Duration = Duration::from_secs(1);
-/// For code that is busy beside its questions to make any further calls, before the run pauses.
-const PROBE_PATIENCE: Duration = Duration::from_secs(1);
 /// The shim has one request open for each thread.
 const MAX_SERVICES: usize = 1024;
 
@@ -81,7 +79,6 @@ pub struct Supervisor<'a> {
 }
 
 struct Probe {
-    until: Instant,
     /// The answers that the code had been given by then.
     answers: usize,
     /// The number of the worker's report, once that has come.
@@ -95,8 +92,11 @@ impl<'a> Supervisor<'a> {
         let held_back = guards.map(|screening| (screening, std::mem::take(&mut job.streaming)));
         let room = |limit| if held_back.is_some() { Screening::room_for(limit) } else { limit };
         // Code that is run again has as long as it took to come back to where it was.
-        let earlier = job.authority.pause.map_or(0.0, |pause| pause.journal().standing.seconds);
-        let earlier = Duration::try_from_secs_f64(earlier).unwrap_or_default().min(job.timeout);
+        let earlier =
+            job.authority.pause.map(|it| it.journal().standing.clone()).unwrap_or_default();
+        earlier.filtered.iter().for_each(|finding| job.authority.found.add(finding));
+        let earlier =
+            Duration::try_from_secs_f64(earlier.seconds).unwrap_or_default().min(job.timeout);
         Self {
             worker,
             probe: None,
@@ -284,7 +284,9 @@ impl<'a> Supervisor<'a> {
                 return self.calls.receive(number, Call { name, arguments }).err();
             }
             Ok(FromWorker::Readings(readings)) => {
-                self.job.authority.pause.map(|pause| pause.journal().read_clocks(readings));
+                if let Some(pause) = self.job.authority.pause {
+                    pause.journal().read_clocks(readings);
+                }
                 return None;
             }
             Ok(FromWorker::Idle { number }) => {
@@ -335,9 +337,7 @@ impl<'a> Supervisor<'a> {
     /// The error ends the run.
     async fn start_call(&mut self) -> Result<(), End> {
         let pause = self.job.authority.pause;
-        if let Some(pause) = pause
-            && self.calls.recall(pause).await.map_err(End::exceeded)?
-        {
+        if pause.is_some_and(|pause| self.calls.recall(pause)) {
             return Ok(());
         }
         let needed = self.bytes() + self.calls.working_bytes();
@@ -387,14 +387,14 @@ impl<'a> Supervisor<'a> {
 
     /// Keeps the journal and the code in step, and pauses once the code needs an answer.
     async fn follow_pause(&mut self, pause: &Pausable) -> Result<(), End> {
-        self.calls.catch_up(pause, &mut self.worker.channel);
+        self.calls.catch_up(pause, &mut self.worker.channel).await.map_err(End::exceeded)?;
         if pause.journal().has_unwritten_answer() {
             pause.write().await?;
         }
-        let (now, answers) = (Instant::now(), self.calls.answers);
-        if let Some(probe) = self.probe.take_if(|probe| probe.idle.is_some() || now >= probe.until)
-        {
-            let has_settled = probe.answers == answers || now >= probe.until;
+        // Code that is too busy to report pauses just before its time is up.
+        let is_late = || Instant::now() + 2 * LOOK_PERIOD >= self.deadline;
+        if let Some(probe) = self.probe.take_if(|probe| probe.idle.is_some() || is_late()) {
+            let has_settled = probe.answers == self.calls.answers || probe.idle.is_none();
             let paused = match has_settled && self.calls.is_stuck() {
                 true => self.pause(pause).await,
                 false => Ok(()),
@@ -404,8 +404,7 @@ impl<'a> Supervisor<'a> {
         }
         if self.probe.is_none() && self.calls.is_stuck() {
             self.worker.channel.send(ToWorker::Probe, 0, "null");
-            let until = (Instant::now() + PROBE_PATIENCE).min(self.deadline - LOOK_PERIOD * 2);
-            self.probe = Some(Probe { until, answers: self.calls.answers, idle: None });
+            self.probe = Some(Probe { answers: self.calls.answers, idle: None });
         }
         Ok(())
     }
@@ -418,6 +417,7 @@ impl<'a> Supervisor<'a> {
         let process = self.worker.process.clone();
         witness.enter(Stage::AwaitingApproval);
         let halt = Halt {
+            filtered: self.job.authority.found.findings(),
             open: self.calls.open_questions(),
             has_changed_the_host: self.worker.has_changed_the_host().await,
             worker: Some(process.ended()),
@@ -425,7 +425,7 @@ impl<'a> Supervisor<'a> {
             profile,
             cancel,
         };
-        pause.pause(halt).await?;
+        let has_waited = pause.pause(halt).await?;
         witness.enter(Stage::Running);
         pause.go_on(profile).await?;
         if let Some(place) = &mut self.job.place {
@@ -433,7 +433,9 @@ impl<'a> Supervisor<'a> {
         }
         self.calls.release(pause);
         self.used.1 = Instant::now();
-        self.deadline += since.elapsed();
+        if has_waited {
+            self.deadline += since.elapsed();
+        }
         self.worker.process.pause(false);
         Ok(())
     }

@@ -32,6 +32,10 @@ pub fn usual() -> Result<PathBuf> {
     Ok(folder.join(USUAL_NAME))
 }
 
+pub fn usual_exists() -> bool {
+    folders::state_path().is_some_and(|folder| folder.join(USUAL_NAME).exists())
+}
+
 /// Creates the file if it is missing, closes it to other users, and returns its real path. SQLite
 /// gives a new journal the mode of its database.
 pub fn make_private(file: &Path) -> Result<PathBuf> {

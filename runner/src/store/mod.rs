@@ -18,7 +18,7 @@ mod tls;
 
 pub use files::sensitive_paths;
 pub use ledger::{Ledger, Receipt};
-pub use paused::{Bid, Claim, Claimed, LEASE, Newcomer, Pause, PausedRuns, Written};
+pub use paused::{Bid, Claim, Claimed, LEASE, Owner, Pause, PausedRuns, Written};
 pub use pool::{Failed, Store};
 pub use questions::{Answers, Asking};
 pub use reviews::{ReviewEntry, Reviews};

@@ -33,8 +33,9 @@ pub struct Claim {
 
 /// A run as it pauses.
 pub struct Pause {
-    /// Present the first time.
-    pub newcomer: Option<Newcomer>,
+    pub owner: Owner,
+    /// Whether it is the first time.
+    pub is_new: bool,
     /// What the journal has gained.
     pub parts: Vec<Vec<u8>>,
     /// The id of each open question, and what it shows if it is new.
@@ -47,9 +48,10 @@ pub struct Pause {
 }
 
 /// Whose run it is, and how much that caller may keep.
-pub struct Newcomer {
+pub struct Owner {
     pub caller: Option<String>,
     pub profile: Option<String>,
+    pub session: Option<String>,
     pub most_runs: usize,
     pub most_bytes: u64,
 }
@@ -124,9 +126,7 @@ impl PausedRuns {
         let shown_bytes: usize = shown.map(Asking::bytes).sum();
         let bytes = shown_bytes + pause.parts.iter().map(Vec::len).sum::<usize>();
         self.0.transact(|connection| {
-            if let Some(newcomer) = &pause.newcomer
-                && let Some(limit) = admit(connection, claim, newcomer, bytes as u64)?
-            {
+            if let Some(limit) = admit(connection, claim, pause, bytes as u64)? {
                 return Ok((Written::Full(limit), Open::new()));
             }
             let written = claim.fenced(connection, |connection, now| {
@@ -164,6 +164,24 @@ impl PausedRuns {
     /// Deletes all that is stored of a run.
     pub fn end(&self, claim: &Claim) -> Result<Written, Failed> {
         self.0.transact(|it| claim.fenced(it, |it, _| delete(it, &claim.run)))
+    }
+
+    /// Deletes the paused run of a session that is being closed. False if it has none.
+    pub fn end_in(&self, session: &str, caller: &Option<String>) -> Result<bool, Failed> {
+        if !self.0.may_exist() {
+            return Ok(false);
+        }
+        self.0.transact(|connection| {
+            let sql = "SELECT id FROM codeward_paused WHERE owner = $1 AND session = $2";
+            let runs = connection.rows(sql, &[Text(&name(caller)), Text(&sha256(session))])?;
+            let has_any = !runs.is_empty();
+            for run in runs.into_iter().map(|mut row| row.text()) {
+                let run = run?;
+                lock(connection, &run)?;
+                delete(connection, &run)?;
+            }
+            Ok(has_any)
+        })
     }
 
     /// Puts the answers on record, and takes the run if there is anything to go on with.
@@ -204,28 +222,31 @@ impl PausedRuns {
     }
 }
 
-/// Makes the run's row, or names the limit that forbids it.
+/// Makes a new run's row, or names the limit that forbids `bytes` more.
 fn admit(
     connection: &mut dyn Connection,
     claim: &Claim,
-    newcomer: &Newcomer,
+    Pause { owner: of, is_new, .. }: &Pause,
     bytes: u64,
 ) -> Result<Option<&'static str>> {
-    let (owner, profile) = (name(&newcomer.caller), name(&newcomer.profile));
+    let (owner, profile) = (name(&of.caller), name(&of.profile));
     let now = lock(connection, &owner)?;
     let sql = "SELECT count(*), CAST(coalesce(sum(bytes), 0) AS BIGINT) FROM codeward_paused \
                WHERE owner = $1 AND expires_at > $2";
     for mut kept in connection.rows(sql, &[Text(&owner), Integer(now)])? {
-        if kept.integer()? as usize >= newcomer.most_runs {
+        if kept.integer()? as usize >= of.most_runs && *is_new {
             return Ok(Some("paused_runs"));
         }
-        if kept.integer()? as u64 + bytes > newcomer.most_bytes {
+        if kept.integer()? as u64 + bytes > of.most_bytes {
             return Ok(Some("total_paused_bytes"));
         }
     }
-    let sql = "INSERT INTO codeward_paused VALUES ($1, $2, $3, $4, 0, 0, 0, 0, 0)";
-    let values = [Text(&claim.run), Text(&owner), Text(&profile), Integer(claim.generation)];
-    connection.query(sql, &values).map(|_| None)
+    if *is_new {
+        let sql = "INSERT INTO codeward_paused VALUES ($1, $2, $3, 0, 0, 0, 0, 0, 0, $4)";
+        let session = name(&of.session);
+        connection.query(sql, &[Text(&claim.run), Text(&owner), Text(&profile), Text(&session)])?;
+    }
+    Ok(None)
 }
 
 fn append(connection: &mut dyn Connection, run: &str, parts: &[Vec<u8>]) -> Result<()> {

@@ -20,6 +20,8 @@ type Open = Box<dyn Fn() -> Result<Box<dyn Connection>> + Send + Sync>;
 
 pub struct Store {
     open: Open,
+    /// Whether it is the usual file, which is made only when something is to be kept.
+    is_usual: bool,
     most_connections: usize,
     state: Mutex<State>,
     changed: Condvar,
@@ -52,7 +54,9 @@ impl Store {
     pub fn new(config: &Config) -> Result<Self> {
         let location = config.store.location().map_err(|it| anyhow!("`store.url` {it}"))?;
         Ok(match location {
-            Location::Usual => Self::over(1, || Sqlite::open(&files::usual()?)),
+            Location::Usual => {
+                Self { is_usual: true, ..Self::over(1, || Sqlite::open(&files::usual()?)) }
+            }
             Location::File(file) => Self::over(1, move || Sqlite::open(&file)),
             Location::Server(mut server) => {
                 if let Some(variable) = &config.store.password_variable {
@@ -71,7 +75,18 @@ impl Store {
         open: impl Fn() -> Result<C> + Send + Sync + 'static,
     ) -> Self {
         let open: Open = Box::new(move || Ok(Box::new(open()?)));
-        Self { open, most_connections, state: Mutex::default(), changed: Condvar::new() }
+        Self {
+            open,
+            is_usual: false,
+            most_connections,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }
+    }
+
+    /// False if nothing has ever been kept, so that there is no need to look.
+    pub(super) fn may_exist(&self) -> bool {
+        !self.is_usual || files::usual_exists()
     }
 
     pub(super) fn begin(self: &Arc<Self>) -> Result<Transaction> {

@@ -128,7 +128,7 @@ impl Reviews {
 /// Returns the store's time.
 fn keep_desk(connection: &mut dyn Connection, desk: &str) -> Result<i64> {
     let now = lock(connection, desk)?;
-    let sql = "INSERT INTO codeward_paused VALUES ($1, $2, '', 0, 0, 0, $3, 0, 0) \
+    let sql = "INSERT INTO codeward_paused VALUES ($1, $2, '', 0, 0, 0, $3, 0, 0, '') \
                ON CONFLICT (id) DO UPDATE SET expires_at = $3";
     connection.query(sql, &[Text(desk), Text(DESK_OWNER), Integer(after(now, DESK_LEASE))])?;
     Ok(now)

@@ -59,9 +59,11 @@ const PAUSED_RUNS_AND_SAVED_SESSIONS: &[&str] = &[
         held_until BIGINT NOT NULL,
         expires_at BIGINT NOT NULL,
         parts BIGINT NOT NULL,
-        bytes BIGINT NOT NULL
+        bytes BIGINT NOT NULL,
+        session TEXT NOT NULL
     ) <in key order>",
     "CREATE INDEX codeward_paused_by_owner ON codeward_paused (owner, expires_at, bytes)",
+    "CREATE INDEX codeward_paused_by_session ON codeward_paused (session, owner)",
     "CREATE INDEX codeward_paused_by_age ON codeward_paused (expires_at)",
     "CREATE TABLE codeward_journal (
         run TEXT NOT NULL,

@@ -92,7 +92,8 @@ pub struct Calls<'a> {
     sent_bytes: usize,
     /// How many the code has been given.
     pub answers: usize,
-    /// What the audit log keeps.
+    /// How many the audit log has, and what it keeps of them.
+    logged: usize,
     logged_bytes: usize,
     /// What the history took at the start, which its session holds.
     inherited_bytes: usize,
@@ -116,7 +117,8 @@ struct Record {
     name: String,
     number: u32,
     bytes: usize,
-    is_examined: bool,
+    /// Its place in the audit log, which lists calls as they are decided.
+    in_log: Option<usize>,
     status: Option<Status>,
     in_history: Option<usize>,
     withdrawn: Option<CancellationToken>,
@@ -147,6 +149,7 @@ impl<'a> Calls<'a> {
             waiting_bytes: 0,
             sent_bytes: 0,
             answers: 0,
+            logged: 0,
             logged_bytes: 0,
             awaited: FxHashMap::default(),
             under_way: FuturesUnordered::new(),
@@ -178,9 +181,8 @@ impl<'a> Calls<'a> {
         let exists = || ruled.toolbox.has(&call.name);
         let name = if short != call.name && exists() { call.name.clone() } else { short.into() };
         let (status, in_history, withdrawn) = (None, None, None);
-        let (index, is_examined) = (self.records.len(), false);
-        let record =
-            Record { name, number, bytes, is_examined, status, in_history, withdrawn, span };
+        let (index, in_log) = (self.records.len(), None);
+        let record = Record { name, number, bytes, in_log, status, in_history, withdrawn, span };
         self.records.push(record);
         self.waiting.push_back(Waiting { index, call, earlier: None, asked: None, reply: None });
         Ok(())
@@ -206,13 +208,12 @@ impl<'a> Calls<'a> {
         if self.authority.pause.is_some_and(|pause| !pause.journal().abandoned(index)) {
             return;
         }
-        if !self.records[index].is_examined {
-            self.records[index].status = Some(Status::Cancelled);
-            return;
+        if self.records[index].in_log.is_some() {
+            return self.settle(index, Status::Cancelled);
         }
-        self.settle(index, Status::Cancelled);
-        if self.held.extract_if(.., |held| held.index == index).count() > 0 {
-            self.waiting_bytes -= self.records[index].bytes;
+        self.records[index].status = Some(Status::Cancelled);
+        if let Some(pause) = self.authority.pause.filter(|_| !self.is_catching_up) {
+            self.release(pause);
         }
     }
 
@@ -275,7 +276,7 @@ impl<'a> Calls<'a> {
             ruled: self.in_force.clone(),
             is_swapped,
             log: self.authority.log.clone(),
-            index: self.next_index(),
+            index: self.logged,
             call,
             answered,
             earlier: earlier.unwrap_or_default(),
@@ -325,7 +326,7 @@ impl<'a> Calls<'a> {
     /// Makes the next call one that the approvers will see from now on.
     pub fn remember(&mut self, examined: &Examined) {
         match examined {
-            Examined::Open(_) => self.add_to_history(true),
+            Examined::Open(_) if self.authority.pause.is_none() => self.add_to_history(true),
             Examined::Decided(ruling, _) => {
                 self.add_to_history(false);
                 self.add_findings(&ruling.findings);
@@ -355,7 +356,8 @@ impl<'a> Calls<'a> {
     fn dequeue(&mut self) -> (usize, Call) {
         let Waiting { index, call, .. } = self.waiting.pop_front().expect("a call was examined");
         let record = &mut self.records[index];
-        record.is_examined = true;
+        record.in_log = Some(self.logged);
+        self.logged += 1;
         self.waiting_bytes -= record.bytes;
         if self.authority.log.is_kept() {
             self.logged_bytes += 2 * record.bytes;
@@ -447,17 +449,20 @@ impl<'a> Calls<'a> {
     /// Abandons what is left, and reports every call.
     pub fn conclude(mut self, outcome: &mut Outcome) {
         self.under_way.clear();
-        self.authority
-            .log
-            .never_made(self.waiting.drain(..).map(|it| (it.index, it.call)).collect());
+        let is_paused = outcome.status == Status::Paused;
+        let unanswered = if is_paused { Status::Paused } else { Status::NotApproved };
+        let held = self.held.drain(..).map(|it| (it, unanswered));
+        let left = self.waiting.drain(..).map(|it| (it, Status::Cancelled)).chain(held);
+        let left = left
+            .map(|(it, status)| (it.call, *self.records[it.index].status.get_or_insert(status)));
+        // Otherwise the journal lists them.
+        if !self.is_catching_up {
+            self.authority.log.never_made(self.logged, left.collect());
+        }
         for record in &self.records {
             if let (Some(history), Some(at)) = (&mut self.history, record.in_history) {
                 history.set_status(at, Status::Cancelled);
             }
-        }
-        let is_paused = outcome.status == Status::Paused;
-        for held in self.held.iter().filter(|_| is_paused) {
-            self.authority.log.call_ended(held.index, Status::Paused);
         }
         let report = |Record { name, status, span, .. }| {
             let status = status.unwrap_or(Status::Cancelled);
@@ -504,7 +509,7 @@ impl<'a> Calls<'a> {
         record.status = Some(status);
         witness::conclude(&mut std::mem::take(&mut record.span), status);
         record.withdrawn.take().inspect(CancellationToken::cancel);
-        self.authority.log.call_ended(index, status);
+        record.in_log.inspect(|at| self.authority.log.call_ended(*at, status));
         if let Some((history, at)) = self.history.as_mut().zip(record.in_history.take()) {
             history.set_status(at, status);
         }

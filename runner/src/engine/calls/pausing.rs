@@ -4,7 +4,7 @@
 use super::{Calls, Waiting};
 use crate::engine::charges::Charges;
 use crate::engine::examination::Examined;
-use crate::engine::pause::{Asked, Decided, Pausable, Recalled};
+use crate::engine::pause::{Asked, Decided, Due, Pausable};
 use crate::offload;
 use crate::outcome::Status;
 use crate::policy::Ruling;
@@ -27,28 +27,34 @@ impl Calls<'_> {
         self.held.iter().filter_map(|held| Some(held.asked.as_ref()?.id.clone())).collect()
     }
 
-    /// Sets the next call aside. It is charged nothing until it has its answer.
+    /// Sets the next call aside. Until it has its answer it has not happened: it is charged nothing,
+    /// and no policy sees it among the earlier calls.
     pub async fn hold(&mut self, pause: &Pausable, ruling: &Ruling) {
-        let asked = pause.ask(self.question(ruling));
+        let asked = pause.ask(self.question(ruling), ruling);
         let index = self.waiting[0].index;
         pause.journal().asked(index, asked.clone());
-        self.authority.log.call_ruled(index, ruling, None);
+        self.authority.log.take_back(self.logged);
         self.set_aside(Some(asked));
         Charges::returned(self.charges.take()).await;
     }
 
     /// Puts the calls that need wait no longer at the head of the queue, to be judged anew.
     pub fn release(&mut self, pause: &Pausable) {
-        for held in &mut self.held {
-            held.reply = held.asked.as_ref().and_then(|asked| pause.reply_to(asked));
-            if let Some(reply) = &held.reply {
-                self.authority.witness.asking(Some(held.call.name.clone()))(reply.as_str());
+        let is_free = |held: &mut Waiting| {
+            let Some(asked) = &held.asked else { return true };
+            if self.records[held.index].status.is_some() {
+                pause.withdraw(asked);
+                return true;
             }
-        }
-        let is_free = |held: &mut Waiting| held.asked.is_none() || held.reply.is_some();
-        let mut queue = std::collections::VecDeque::from_iter(self.held.extract_if(.., is_free));
-        queue.append(&mut self.waiting);
-        self.waiting = queue;
+            held.reply = pause.reply_to(asked);
+            let (witness, tool) = (self.authority.witness, &held.call.name);
+            held.reply
+                .as_ref()
+                .inspect(|it| witness.asking(Some(tool.clone()))(it.as_str()))
+                .is_some()
+        };
+        let freed = Vec::from_iter(self.held.extract_if(.., is_free));
+        freed.into_iter().rev().for_each(|call| self.waiting.push_front(call));
     }
 
     /// Puts what was decided of the next call in the journal.
@@ -59,59 +65,64 @@ impl Calls<'_> {
             (decided.is_made, decided.is_remembered) = (refusal.is_none(), true);
             decided.findings = ruling.findings.clone();
         }
-        decided.record = self.authority.log.call_record(index);
+        decided.record = self.authority.log.call_record(self.logged);
         pause.journal().decided(index, decided);
     }
 
-    /// Deals with the next call if an earlier execution made it, and says whether so. The error
-    /// names a limit.
-    pub async fn recall(&mut self, pause: &Pausable) -> Result<bool, String> {
-        let Waiting { index, ref call, .. } = self.waiting[0];
-        let Some(recalled) = pause.journal().take_past(index) else { return Ok(false) };
-        let (log, call) = (self.authority.log.clone(), call.clone());
-        let (decided, asked) = match recalled {
-            Recalled::Decided(decided) => (Some(*decided), None),
-            Recalled::Open(asked) => (None, asked),
-        };
-        let is_decided = decided.is_some();
-        let Decided { is_remembered, findings, record, .. } = decided.unwrap_or_default();
-        let bytes = if log.is_kept() { usize::MAX } else { 0 };
-        let restore = move || log.call(index, &call).map(|()| log.restore_call(index, record));
-        offload::if_large(bytes, restore).await?;
-        if is_remembered || asked.is_some() {
-            self.add_to_history(!is_decided);
-        }
-        self.add_findings(&findings);
-        let is_abandoned = self.records[index].status.is_some();
-        if is_decided || is_abandoned {
-            self.dequeue();
-        } else {
-            self.set_aside(asked);
-        }
-        if is_abandoned {
-            self.settle(index, Status::Cancelled);
-        }
-        Ok(true)
+    /// Sets the next call aside if an earlier execution made it, and says whether so.
+    pub fn recall(&mut self, pause: &Pausable) -> bool {
+        let asked = pause.journal().take_past(self.waiting[0].index);
+        asked.map(|asked| self.set_aside(asked)).is_some()
     }
 
-    /// Gives the code the earlier answers that are due. Once it has had them all, it goes on.
-    pub fn catch_up(&mut self, pause: &Pausable, channel: &mut Channel) {
+    /// Repeats the earlier decisions and answers that are due. Once there are no more, the code goes
+    /// on. The error names a limit.
+    pub async fn catch_up(
+        &mut self,
+        pause: &Pausable,
+        channel: &mut Channel,
+    ) -> Result<(), String> {
         while self.is_catching_up {
-            let next = pause.journal().next_answer();
-            let Some((index, status, answer)) = next else { break };
-            self.end(channel, index, status, answer);
+            let due = pause.journal().next_due();
+            match due {
+                Some((index, Due::Decision(decided))) => self.decide_again(index, *decided).await?,
+                Some((index, Due::Answer(status, answer))) => {
+                    self.end(channel, index, status, answer)
+                }
+                None if pause.journal().is_catching_up() => break,
+                None => {
+                    self.is_catching_up = false;
+                    self.release(pause);
+                }
+            }
         }
-        if self.is_catching_up && !pause.journal().is_catching_up() {
-            self.is_catching_up = false;
-            self.release(pause);
+        Ok(())
+    }
+
+    async fn decide_again(&mut self, index: usize, decided: Decided) -> Result<(), String> {
+        let Some(at) = self.held.iter().position(|held| held.index == index) else { return Ok(()) };
+        let waiting = self.held.remove(at);
+        let (log, at, call) = (self.authority.log.clone(), self.logged, waiting.call.clone());
+        self.waiting.push_front(waiting);
+        let bytes = if log.is_kept() { usize::MAX } else { 0 };
+        let restore = move || log.call(at, &call).map(|()| log.restore_call(at, decided.record));
+        offload::if_large(bytes, restore).await?;
+        if decided.is_remembered {
+            self.add_to_history(false);
         }
+        self.add_findings(&decided.findings);
+        self.dequeue();
+        if self.records[index].status.is_some() {
+            self.settle(index, Status::Cancelled);
+        }
+        Ok(())
     }
 
     /// While the code catches up, nothing new is decided, so that a run that diverges calls nothing.
     pub(super) fn may_take_next(&self) -> bool {
         match self.authority.pause.filter(|_| self.is_catching_up) {
             Some(pause) => pause.journal().is_past(self.waiting[0].index),
-            None => self.has_room_to_ask() || self.waiting[0].reply.is_some(),
+            None => self.has_room_to_ask() || self.waiting[0].asked.is_some(),
         }
     }
 
@@ -121,7 +132,6 @@ impl Calls<'_> {
 
     fn set_aside(&mut self, asked: Option<Asked>) {
         let waiting = self.waiting.pop_front().expect("a call was examined");
-        self.records[waiting.index].is_examined = true;
-        self.held.push(Waiting { asked, ..waiting });
+        self.held.push(Waiting { asked, reply: None, ..waiting });
     }
 }

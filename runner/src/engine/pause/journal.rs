@@ -11,7 +11,7 @@ use crate::audit::record::CallRecord;
 use crate::digest::sha256;
 use crate::json::{self, Json};
 use crate::outcome::{Finding, Status, ToolCall};
-use crate::policy::Call;
+use crate::policy::{Call, Decision, Ruling};
 
 /// What an entry takes beside its texts.
 const ENTRY_BYTES: usize = 200;
@@ -48,6 +48,17 @@ pub struct Asked {
     pub id: String,
     pub reason: String,
     pub needs_reviewer: bool,
+    /// What a yes is a yes to.
+    pub scope: Vec<String>,
+}
+
+impl Asked {
+    /// Whether a yes still does: not if another rule asks now, or only a reviewer may answer.
+    pub fn covers(&self, now: &Ruling) -> bool {
+        now.decision != Decision::Ask
+            || ((self.needs_reviewer || !now.needs_reviewer)
+                && now.scope().iter().all(|rule| self.scope.contains(rule)))
+    }
 }
 
 /// What the policies and any person made of a call.
@@ -67,6 +78,8 @@ pub struct Standing {
     pub streamed: [usize; 2],
     /// Of its time limit.
     pub seconds: f64,
+    /// What filters have found in tools' answers.
+    pub filtered: Vec<Finding>,
     /// For the order of sets. Absent until the code has had a worker.
     pub hash_seed: Option<u32>,
     /// Why its code must not be run again.
@@ -98,7 +111,6 @@ pub struct Journal {
 struct Past {
     name: String,
     asked: Option<Asked>,
-    decided: Option<Box<Decided>>,
     is_made: bool,
     status: Option<Status>,
     is_answered: bool,
@@ -111,15 +123,13 @@ struct Past {
 enum Step {
     Call(usize),
     Abandon(usize),
-    Answer(usize, Status, Answer),
+    Repeat(usize, Due),
 }
 
-/// What is known of a call that the code has made again.
-pub enum Recalled {
-    /// It was decided, and any answer comes from the journal.
-    Decided(Box<Decided>),
-    /// It is still to be decided, perhaps by a person.
-    Open(Option<Asked>),
+/// What the runner does again about a call.
+pub enum Due {
+    Decision(Box<Decided>),
+    Answer(Status, Answer),
 }
 
 impl Journal {
@@ -144,13 +154,13 @@ impl Journal {
             }
             Entry::Asked(number, asked) => self.past.get_mut(number)?.asked = Some(asked),
             Entry::Decided(number, decided) => {
-                let past = self.past.get_mut(number)?;
-                (past.is_made, past.decided) = (decided.is_made, Some(decided));
+                self.past.get_mut(number)?.is_made = decided.is_made;
+                self.script.push_back(Step::Repeat(number, Due::Decision(decided)));
             }
             Entry::Ended(number, status, answer) => {
                 let past = self.past.get_mut(number)?;
                 (past.status, past.is_answered) = (Some(status), true);
-                self.script.push_back(Step::Answer(number, status, answer));
+                self.script.push_back(Step::Repeat(number, Due::Answer(status, answer)));
             }
             Entry::Abandoned(number) => {
                 self.past.get_mut(number)?.status = Some(Status::Cancelled);
@@ -189,25 +199,35 @@ impl Journal {
         self.numbers[index] < self.past.len()
     }
 
-    /// What an earlier execution did with the call at `index`. It is told only once.
-    pub fn take_past(&mut self, index: usize) -> Option<Recalled> {
+    /// If an earlier execution made the call at `index`, its last question. It is told only once.
+    pub fn take_past(&mut self, index: usize) -> Option<Option<Asked>> {
         let past = self.past.get_mut(self.numbers[index]).filter(|past| past.index.is_none())?;
         past.index = Some(index);
-        Some(past.decided.take().map_or(Recalled::Open(past.asked.take()), Recalled::Decided))
+        Some(past.asked.take())
     }
 
-    /// The next answer from before that is due, and the index of its call.
-    pub fn next_answer(&mut self) -> Option<(usize, Status, Answer)> {
+    /// What is to be repeated now, and the index of its call.
+    pub fn next_due(&mut self) -> Option<(usize, Due)> {
         loop {
             let past = &self.past;
             let step = self.script.pop_front_if(|step| match *step {
-                Step::Call(number) | Step::Answer(number, ..) => past[number].index.is_some(),
+                Step::Call(number) | Step::Repeat(number, _) => past[number].index.is_some(),
                 Step::Abandon(number) => past[number].is_abandoned_again,
             })?;
-            if let Step::Answer(number, status, answer) = step {
-                return Some((past[number].index?, status, answer));
+            if let Step::Repeat(number, due) = step {
+                return Some((past[number].index?, due));
             }
         }
+    }
+
+    /// For the audit log, the earlier calls that this execution has not come to.
+    pub fn unrepeated(&self) -> Vec<CallRecord> {
+        let record = |step: &Step| {
+            let Step::Repeat(number, Due::Decision(decided)) = step else { return None };
+            let status = self.past[*number].status.unwrap_or(Status::Cancelled);
+            Some(CallRecord { status, ..decided.record.clone()? })
+        };
+        self.script.iter().filter_map(record).collect()
     }
 
     pub fn asked(&mut self, index: usize, asked: Asked) {
@@ -268,6 +288,10 @@ impl Journal {
         self.add(asked.reason.len(), Entry::AskedOfRun(digest, asked));
     }
 
+    pub fn note_filtered(&mut self, filtered: Vec<Finding>) {
+        self.stand(Standing { filtered, ..self.standing.clone() });
+    }
+
     pub fn stand(&mut self, standing: Standing) {
         if self.standing != standing {
             self.standing = standing.clone();
@@ -282,6 +306,11 @@ impl Journal {
 
     pub fn lacks_answers(&self) -> bool {
         self.lacks_answers
+    }
+
+    /// What the store has or will have of it.
+    pub fn size(&self) -> usize {
+        self.bytes
     }
 
     /// The memory that it takes.
@@ -362,6 +391,14 @@ mod tests {
         again
     }
 
+    fn answers(journal: &mut Journal) -> Vec<(usize, Json)> {
+        let answer = |(index, due)| match due {
+            Due::Answer(_, answer) => Some((index, answer.unwrap())),
+            Due::Decision(_) => None,
+        };
+        std::iter::from_fn(|| journal.next_due()).filter_map(answer).collect()
+    }
+
     fn calls() -> impl Strategy<Value = (Vec<u8>, Vec<usize>, Vec<u8>)> {
         prop::collection::vec(0..3u8, 1..12).prop_flat_map(|kinds| {
             let order = Just(Vec::from_iter(0..kinds.len())).prop_shuffle();
@@ -376,14 +413,15 @@ mod tests {
         fn calls_in_any_order_get_their_own_answers_in_the_first_order((kinds, order, again) in calls()) {
             let mut journal = stored(&kinds, &order);
             for (index, kind) in again.iter().enumerate() {
-                prop_assert!(journal.next_answer().is_none());
+                prop_assert!(answers(&mut journal).is_empty());
                 prop_assert!(!journal.called(&call(9)), "a new call came before an earlier one");
                 prop_assert!(journal.called(&call(*kind)));
-                prop_assert!(matches!(journal.take_past(index), Some(Recalled::Decided(_))));
+                prop_assert!(journal.take_past(index).is_some());
             }
-            for first_index in order {
-                let (index, _, answer) = journal.next_answer().unwrap();
-                prop_assert_eq!(answer.unwrap(), Json::of(&(again[index], first_index)));
+            let given = answers(&mut journal);
+            prop_assert_eq!(given.len(), order.len());
+            for ((index, answer), first_index) in given.into_iter().zip(order) {
+                prop_assert_eq!(answer, Json::of(&(again[index], first_index)));
             }
             prop_assert!(!journal.is_catching_up() && journal.is_written());
             prop_assert!(journal.called(&call(kinds[0])) && !journal.is_past(kinds.len()));

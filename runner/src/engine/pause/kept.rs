@@ -13,6 +13,7 @@ use crate::capacity::{Budget, Claimant, Shares};
 use crate::engine::request::{Request, Resumption, RunError};
 use crate::offload;
 use crate::store::{Answers, Claim, PausedRuns, Store};
+use crate::tools::ToolSpec;
 
 /// How often a call that waits for its session looks whether the one before it has paused.
 const LOOK_PERIOD: Duration = Duration::from_millis(20);
@@ -83,8 +84,9 @@ impl Pauses {
         has_room
     }
 
-    pub fn claim_of(&self, run: &str) -> Option<Claim> {
-        self.lock().by_run.get(run).map(|kept| kept.claim.clone())
+    /// The claim and the request of a run that is kept here.
+    pub fn find(&self, run: &str) -> Option<(Claim, Arc<Request>)> {
+        self.lock().by_run.get(run).map(|kept| (kept.claim.clone(), kept.request.clone()))
     }
 
     /// Takes out what is kept under this claim.
@@ -129,14 +131,25 @@ impl Pauses {
         }
     }
 
+    /// Cancels the paused run of a session that no runner has open. False if there is none.
+    pub async fn cancel_stored(
+        &self,
+        session: &str,
+        caller: Option<&str>,
+    ) -> Result<bool, RunError> {
+        let (store, session, caller) =
+            (self.store.clone(), session.to_owned(), caller.map(Into::into));
+        let ended = offload::run(move || store.end_in(&session, &caller)).await;
+        ended.map_err(|failure| RunError::unavailable(failure.into()))
+    }
+
     /// Deletes expired runs from the store, for ever.
     pub async fn sweep(self: Arc<Self>) {
         loop {
             tokio::time::sleep(SWEEP_PERIOD).await;
             while self.is_used.load(Relaxed)
-                && self.with_store(PausedRuns::sweep).await.is_ok_and(|has_more| has_more)
-            {
-            }
+                && self.with_store(PausedRuns::sweep).await.unwrap_or(false)
+            {}
         }
     }
 
@@ -146,10 +159,16 @@ impl Pauses {
 }
 
 impl Kept {
-    /// Its worker knows only the tools that it began with. Other ones take a new execution.
+    /// Its worker holds calls to the tools that it began with, so stricter ones take a new execution.
     pub fn serves(&self, wish: &Resumption) -> bool {
-        let own = self.request.toolset.as_deref().unwrap_or(&self.request.tools);
-        !self.is_repeatable || wish.tools.as_deref().is_none_or(|tools| tools == own)
+        let own: HashMap<_, _> = self.request.own_tools().iter().map(|it| (&it.name, it)).collect();
+        let is_same = |new: &ToolSpec| {
+            own.get(&new.name).is_none_or(|old| {
+                (old.requires_approval, &old.input_schema)
+                    == (new.requires_approval, &new.input_schema)
+            })
+        };
+        !self.is_repeatable || wish.tools.iter().flat_map(|tools| tools.iter()).all(is_same)
     }
 
     /// A session's worker is counted among the sessions, and not here.

@@ -9,7 +9,7 @@ mod report;
 
 mod pausable;
 
-pub use journal::{Asked, Decided, Recalled};
+pub use journal::{Asked, Decided, Due};
 pub use kept::{Pauses, Wake};
 pub use origin::Checkpoint;
 pub use pausable::{Halt, Pausable};

@@ -102,7 +102,7 @@ impl Origin {
         let mount = |it: &Mount| Ok(Mount { host: absolute(&it.host)?, ..it.clone() });
         parts[0] = serde_json::to_vec(&Self {
             code: request.code.clone(),
-            tools: request.toolset.as_deref().unwrap_or(&request.tools).into(),
+            tools: request.own_tools().into(),
             inputs: request.inputs.clone(),
             checkpoint,
             mounts: mounts.map(mount).collect::<Result<_>>()?,

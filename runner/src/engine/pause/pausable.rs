@@ -15,6 +15,7 @@ use super::kept::{Kept, Pauses, Wake};
 use super::origin::{self, Checkpoint, Origin, Version};
 use super::relay::{Ended, Listener, Relay};
 use super::report;
+use crate::audit::RunLog;
 use crate::config::Access;
 use crate::digest::sha256;
 use crate::engine::case::Ruled;
@@ -22,9 +23,10 @@ use crate::engine::profile::Profile;
 use crate::engine::request::{Request, RunError};
 use crate::engine::review::Subject;
 use crate::json::Json;
-use crate::outcome::{Answer, ApprovalRequest, CodeError, Outcome, Reply, Status};
-use crate::store::{Answers, Asking, Claim, LEASE, Newcomer, Pause, PausedRuns, Written};
-use crate::worker::Repeat;
+use crate::outcome::{Answer, ApprovalRequest, CodeError, Finding, Outcome, Reply, Status};
+use crate::policy::Ruling;
+use crate::store::{Answers, Asking, Claim, LEASE, Owner, Pause, PausedRuns, Written};
+use crate::worker::{GivenFile, Repeat};
 use crate::{offload, random};
 
 /// How long a paused run keeps a worker that it could do without.
@@ -63,12 +65,16 @@ struct State {
     unshown: HashMap<String, Asking>,
     /// Why the code cannot be run again, whatever it goes on to do.
     flaw: Option<String>,
+    /// The limit that has refused it a pause, and refuses all later ones.
+    full: Option<&'static str>,
     /// Why the run cannot go on.
     obstacle: Option<CodeError>,
 }
 
 /// A run at a point where it can do nothing without an answer.
 pub struct Halt<'a> {
+    /// What filters have found so far.
+    pub filtered: Vec<Finding>,
     /// The ids of the questions.
     pub open: Vec<String>,
     pub profile: &'a Profile,
@@ -101,7 +107,7 @@ impl Pausable {
     }
 
     /// Reads the journal, and returns the request with which the run began, and its session then.
-    pub async fn load(&self) -> Result<(Request, Option<Checkpoint>), RunError> {
+    pub async fn load(&self, bytes: usize) -> Result<(Request, Option<Checkpoint>), RunError> {
         let run = self.claim.run.clone();
         let read = self.pauses.with_store(move |store| {
             let mut parts = store.journal(&run)?.into_iter();
@@ -124,10 +130,19 @@ impl Pausable {
             (request.session, checkpoint) = (None, None);
         }
         self.relay.skip(journal.standing.streamed);
+        let saved = checkpoint.as_ref().map_or(0, |it| it.data.len());
+        let stored_bytes = bytes.saturating_sub(journal.size() + saved);
         *self.journal() = journal;
         let mut state = self.state();
-        (state.seed, state.obstacle, state.stored_bytes) = (seed, obstacle, request.bytes() / 3);
+        (state.seed, state.obstacle, state.stored_bytes) = (seed, obstacle, stored_bytes);
         Ok((request, checkpoint))
+    }
+
+    /// The request's files as they were stored. Those on the host may have gone since.
+    pub async fn stored_files(&self) -> Result<Vec<GivenFile>, RunError> {
+        let run = self.claim.run.clone();
+        let read = move |store: &PausedRuns| Origin::read(&mut store.journal(&run)?.into_iter());
+        Ok(self.pauses.with_store(read).await.map_err(report::unreadable)?.1.files)
     }
 
     /// The run can only end, with this error.
@@ -184,14 +199,19 @@ impl Pausable {
     }
 
     /// Opens a question, which is put when the run pauses.
-    pub fn ask(&self, question: ApprovalRequest) -> Asked {
+    pub fn ask(&self, question: ApprovalRequest, ruling: &Ruling) -> Asked {
         let mut state = self.state();
         let profile = state.profile.as_deref();
         let asking = Subject::stored(&question, &self.claim.run, &state.request, profile);
         let ApprovalRequest { reason, needs_reviewer, .. } = question;
-        let asked = Asked { id: random::sure_id(), reason, needs_reviewer };
+        let asked = Asked { id: random::sure_id(), reason, needs_reviewer, scope: ruling.scope() };
         state.unshown.insert(asked.id.clone(), asking);
         asked
+    }
+
+    /// The code no longer waits for the answer.
+    pub fn withdraw(&self, asked: &Asked) {
+        self.state().unshown.remove(&asked.id);
     }
 
     /// The answer to this question about the code, or else the id under which it is open. An answer
@@ -202,7 +222,7 @@ impl Pausable {
             sha256(Json::of(&(source, &ruling.reason, ruling.scope(), ruling.needs_reviewer)));
         let known = self.journal().run_questions().get(&digest).cloned();
         let asked = known.unwrap_or_else(|| {
-            let asked = self.ask(question.clone());
+            let asked = self.ask(question.clone(), ruling);
             self.journal().asked_of_run(digest, asked.clone());
             asked
         });
@@ -259,10 +279,11 @@ impl Pausable {
     }
 
     /// Ends the request with the open questions, and returns once any of them has an answer. A run
-    /// that cannot be paused gets a no to each.
-    pub async fn pause(&self, halt: Halt<'_>) -> Result<(), Stop> {
+    /// that cannot be paused gets a no to each, and false.
+    pub async fn pause(&self, halt: Halt<'_>) -> Result<bool, Stop> {
         let Halt { open, profile, cancel, worker, .. } = halt;
         let written = halt.has_changed_the_host.then(|| "it wrote to a read-write mount".into());
+        self.journal().note_filtered(halt.filtered);
         let is_repeatable = self.stand(written, halt.seconds);
         let (request, limits) = (self.state().request.clone(), &profile.limits);
         let (who, (wake, mut woken)) =
@@ -278,19 +299,20 @@ impl Pausable {
         let has_state = worker.is_some() || request.session.is_some();
         let kept = Kept { claim, who, request, is_repeatable, cancel: cancel.clone(), wake };
         let is_kept = has_state.then_some(kept).is_some_and(|kept| self.pauses.keep(kept));
-        let stored = match is_kept || is_repeatable {
-            true => self.store(&open, profile, is_repeatable).await,
-            false => Ok(Err("sessions")),
+        let full = self.state().full.or((!is_kept && !is_repeatable).then_some("sessions"));
+        let stored = match full {
+            None => self.store(&open, profile, is_repeatable).await,
+            Some(limit) => Ok(Err(limit)),
         };
         let Ok(Ok(shown)) = stored else {
             self.pauses.take(&self.claim);
             let limit = stored?.expect_err("it was not stored");
             let no =
                 Answer::no(format!("nobody was asked, since pausing would pass limits.{limit}"));
-            self.state()
-                .answers
-                .extend(open.into_iter().map(|id| (id, Reply::Answered(no.clone()))));
-            return Ok(());
+            let mut state = self.state();
+            state.answers.extend(open.into_iter().map(|id| (id, Reply::Answered(no.clone()))));
+            (state.full, state.unshown) = (Some(limit), HashMap::new());
+            return Ok(false);
         };
         let (id, text_chars) = (self.claim.run.clone(), limits.text_chars);
         self.relay.reply(offload::run(move || report::paused(&id, shown, text_chars, hold)).await);
@@ -311,12 +333,16 @@ impl Pausable {
             let mut state = self.state();
             state.answers.extend(answers);
             state.is_held = true;
-            return Ok(());
+            return Ok(true);
         }
-        match cancel.is_cancelled() {
-            true => Ok(()),
-            false => Err(self.leave(Status::Paused, CodeError::new("Paused", ""))),
+        // If it has gone on elsewhere, what this worker holds is out of date, and must not be used.
+        let claim = self.claim.clone();
+        let end = self.pauses.with_store(move |store| store.end(&claim));
+        if cancel.is_cancelled() && matches!(end.await, Ok(Written::Done)) {
+            self.state().is_stored = false;
+            return Ok(true);
         }
+        Err(self.leave(Status::Paused, CodeError::new("Paused", "")))
     }
 
     /// Renews the lease whenever this runner has it, and stops a run that it has lost. Never returns.
@@ -337,7 +363,7 @@ impl Pausable {
     }
 
     /// Corrects the outcome of an execution that never came as far as an earlier one.
-    pub fn amend(&self, outcome: &mut Outcome) {
+    pub fn amend(&self, outcome: &mut Outcome, log: &RunLog) {
         let has_begun = self.state().has_started;
         if outcome.status == Status::Paused {
             outcome.error = None;
@@ -347,6 +373,7 @@ impl Pausable {
             return;
         }
         outcome.tool_calls = journal.past_calls();
+        log.made_earlier(journal.unrepeated());
         let how = match (outcome.status, &outcome.error) {
             _ if !has_begun => return,
             (Status::Ok, _) => "ended before it had made its earlier calls".into(),
@@ -403,22 +430,24 @@ impl Pausable {
             (questions, (!state.is_stored).then(first), state.stored_bytes)
         };
         let (claim, name) = (self.claim.clone(), profile.name().map(String::from));
+        let request = self.state().request.clone();
+        let owner = Owner {
+            caller: request.caller.clone(),
+            profile: name.clone(),
+            session: request.session.clone(),
+            most_runs: limits.paused_runs,
+            most_bytes: limits.total_paused_bytes,
+        };
         let entries = self.journal().take_unwritten();
         let write = self.pauses.with_store(move |store| {
             let shown = questions.iter().filter_map(|(_, shown)| shown.as_ref());
             let mut bytes = stored_bytes + shown.map(Asking::bytes).sum::<usize>();
-            let (mut parts, mut newcomer) = (Vec::new(), None);
+            let (mut parts, is_new) = (Vec::new(), first.is_some());
             if let Some((request, seed, checkpoint, versions)) = first {
                 let saved = checkpoint.as_ref().map_or(0, |it| it.data.len());
                 let room = limits.paused_bytes.saturating_sub(bytes + request.bytes());
-                parts = Origin::parts(&request, name.clone(), seed, checkpoint, &versions, room)?;
+                parts = Origin::parts(&request, name, seed, checkpoint, &versions, room)?;
                 bytes += parts.iter().map(Vec::len).sum::<usize>() - saved;
-                newcomer = Some(Newcomer {
-                    caller: request.caller.clone(),
-                    profile: name,
-                    most_runs: limits.paused_runs,
-                    most_bytes: limits.total_paused_bytes,
-                });
             }
             if bytes > limits.paused_bytes {
                 return Ok((Written::Full("paused_bytes"), Vec::new(), bytes, entries));
@@ -427,7 +456,7 @@ impl Pausable {
             let lasts =
                 patience.map_or(Duration::from_secs_f64(limits.paused_seconds), |it| it + GRACE);
             let stays_held = !is_repeatable;
-            let pause = Pause { newcomer, parts, questions, patience, stays_held, lasts };
+            let pause = Pause { owner, is_new, parts, questions, patience, stays_held, lasts };
             let (written, shown) = store.pause(&claim, &pause)?;
             anyhow::Ok((written, shown, bytes, entries))
         });

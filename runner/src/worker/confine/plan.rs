@@ -170,8 +170,7 @@ impl Layout {
         }
         self.confine(&mut seal.steps, mounts);
         if watched {
-            let may_undo = mounts.all.iter().any(|mount| mount.write_limit.is_some());
-            let filter = seccomp::watching(may_undo);
+            let filter = seccomp::watching();
             // Since Linux 5.19, no signal interrupts a call that the runner has heard of.
             for flags in [libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, 0] {
                 seal.watch.load_filter(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | flags, &filter);

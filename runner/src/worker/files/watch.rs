@@ -35,7 +35,6 @@ pub enum Act {
     Truncate(Named),
     Rename(Named, Named, Option<usize>),
     Link(Named, Named, Option<usize>),
-    /// Of interest only where it may have to be undone.
     Remove(Named),
 }
 
@@ -43,7 +42,7 @@ const fn at(folder: usize) -> Named {
     Named(Some(folder), folder + 1)
 }
 
-/// Every allowed call through which a file can come to be written.
+/// Every allowed call through which a file can come to be written or removed.
 pub const CALLS: &[(c_long, Act)] = &[
     (libc::SYS_openat, Act::Open(at(0), 2)),
     (libc::SYS_truncate, Act::Truncate(Named(None, 0))),
@@ -59,6 +58,8 @@ pub const CALLS: &[(c_long, Act)] = &[
     (libc::SYS_link, Act::Link(Named(None, 0), Named(None, 1), None)),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_unlink, Act::Remove(Named(None, 0))),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_rmdir, Act::Remove(Named(None, 0))),
 ];
 
 /// The kernel's reports on one worker.

@@ -24,13 +24,12 @@ pub fn filters(cover: Cover) -> [Vec<u8>; 2] {
 }
 
 /// The filter that reports a worker's writes. A refusal by another filter comes before it.
-pub fn watching(with_removals: bool) -> Vec<u8> {
+pub fn watching() -> Vec<u8> {
     const WRITES: u32 = (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC) as u32;
     static ONLY_READS: [[Check; 1]; 2] = [[bits(1, WRITES, &[0])], [bits(2, WRITES, &[0])]];
-    let rules = CALLS.iter().filter_map(|&(call, act)| match act {
-        Act::Open(_, flags) => Some((call, Rule::ReportUnless(&ONLY_READS[flags - 1]))),
-        Act::Remove(_) if !with_removals => None,
-        _ => Some((call, Rule::Report)),
+    let rules = CALLS.iter().map(|&(call, act)| match act {
+        Act::Open(_, flags) => (call, Rule::ReportUnless(&ONLY_READS[flags - 1])),
+        _ => (call, Rule::Report),
     });
     bpf::compile(rules, Rule::Allow)
 }

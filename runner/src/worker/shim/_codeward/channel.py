@@ -48,9 +48,9 @@ class Channel:
         self._waiting: dict[int, list[Frame] | Future[Frame]] = {}
         self._watcher: Callable[[], AbstractEventLoop | None] = lambda: None
         self._has_reader_thread = False
-        # For a run that may pause.
-        self.before_call: Callable[[], None] | None = None
-        self.when_probed: Callable[[Channel, AbstractEventLoop | None], None] | None = None
+        # Present during a run that may pause.
+        self.record: Any = None
+        self.reads = 0
         self._poll: Callable[[int], object] | None = None
         if sys.platform == "linux":
             poller = select.poll()
@@ -160,6 +160,7 @@ class Channel:
         """Delivers whole frames: once a frame has begun, the rest is on its way."""
         data = self._socket.recv(_CHUNK, flags) or self._exactly(1)
         at = 0
+        self.reads += 1
         while at < len(data):
             if len(data) - at < _HEADER.size:
                 data, at = data[at:] + self._exactly(at + _HEADER.size - len(data)), 0
@@ -172,8 +173,8 @@ class Channel:
                 self._runs.append((kind, payload))
             elif kind != PROBE:
                 self._deliver(number, (kind, payload))
-            elif self.when_probed:
-                self.when_probed(self, self._watcher())
+            elif self.record:
+                self.record.report_when_idle(self._watcher())
             else:
                 self.send(IDLE, 0, b"")
 
@@ -192,10 +193,15 @@ class Channel:
             waiter.append(frame)
         elif waiter is not None:
             loop = waiter.get_loop()
-            if loop is running_loop():
+            if loop is not running_loop():
+                if not loop.is_closed():
+                    loop.call_soon_threadsafe(_resolve, waiter, frame)
+            elif self.record:
+                self.record.pace(loop, lambda: _resolve(waiter, frame))
+            else:
                 _resolve(waiter, frame)
-            elif not loop.is_closed():
-                loop.call_soon_threadsafe(_resolve, waiter, frame)
+        elif self.record and not number:
+            self.record.go_on()
 
 
 def _resolve(future: Future[Frame], frame: Frame) -> None:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _READINGS_AT_ONE_PLACE, _READINGS_IN_ALL, _READINGS_IN_A_FRAME = 100_000, 250_000, 10_000
+# How many turns of a busy event loop are waited for, before it counts as idle.
+_TURNS = 1000
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time")
 # How many arguments each takes before the time that it may be given.
 _OF_NOW = {"localtime": 0, "gmtime": 0, "ctime": 0, "asctime": 0, "strftime": 1}
@@ -46,7 +48,9 @@ class Record:
         self._key = bytes.fromhex(order["repeat"]["seed"])
         self._own_modules = set(order["helpers"])
         self._counts: dict[str, Iterator[int]] = {}
-        self._total = 0
+        self._total = self._last_read = 0
+        self._idle_since: int | None = None
+        self._delayed: list[tuple[int, Callable[[], None]]] = []
         self._earlier: dict[str, list[int]] = {}
         self._unsent: list[tuple[str, int]] = []
         for place, values in order["repeat"]["readings"]:
@@ -89,45 +93,75 @@ class Record:
             for readings in by_place.items():
                 self._channel.send(READINGS, 0, encode(readings))
 
+    def pace(self, loop: Any, deliver: Callable[[], None]) -> None:
+        """Answers that first came apart do so again, though the runner repeats them all at once."""
+        is_apart, self._last_read = self._channel.reads != self._last_read, self._channel.reads
+        was_apart = self.reading("answer", int(is_apart))
+        if not self._delayed and (is_apart or not was_apart):
+            return deliver()
+        self._delayed.append((was_apart, deliver))
+        if len(self._delayed) == 1:
+            loop.call_soon(_when_idle, loop, lambda: self._deliver_delayed(loop))
+
+    def report_when_idle(self, loop: Any) -> None:
+        """Tells the runner once the code has made every call that it can without an answer."""
+
+        def report() -> None:
+            if self._delayed:
+                loop.call_later(0.001, _when_idle, loop, report)
+                return
+            self._idle_since = _REAL["monotonic"]()
+            self._channel.ask(IDLE, b"")
+            self.go_on()
+
+        if hasattr(loop, "_ready") and loop.is_running():
+            loop.call_soon_threadsafe(_when_idle, loop, report)
+        else:
+            self._idle_since = _REAL["monotonic"]()
+            self._channel.send(IDLE, 0, b"")
+
+    def go_on(self) -> None:
+        """The runner has answered that report. The wait must not use up the code's time-outs."""
+        global _paused
+        if self._idle_since is not None:
+            _paused += _REAL["monotonic"]() - self._idle_since
+        self._idle_since = None
+
+    def _deliver_delayed(self, loop: Any) -> None:
+        self._delayed.pop(0)[1]()
+        while self._delayed and not self._delayed[0][0]:
+            self._delayed.pop(0)[1]()
+        if self._delayed:
+            loop.call_soon(_when_idle, loop, lambda: self._deliver_delayed(loop))
+
     def _next_at(self, place: str) -> int:
         """Atomic, so that no two threads get the same random bytes."""
         return next(self._counts.setdefault(place, count(1)))
 
 
-def begin(channel: Channel, order: dict[str, Any], is_first: bool) -> None:
+def begin(channel: Channel, order: dict[str, Any], earlier_modules: set[str]) -> None:
     global _record
     if not _originals:
         _install()
-    _record = record = Record(channel, order)
-    channel.before_call, channel.when_probed = record.send_readings, _report_when_idle
+    _record = channel.record = record = Record(channel, order)
     for name in ("random", "numpy.random"):
         # A session's generators go on from where its earlier calls left them.
-        if not record.reading(name, int(not is_first and name in sys.modules)):
+        if not record.reading(
+            name, int(name in sys.modules and name.partition(".")[0] in earlier_modules)
+        ):
             when_imported(name, _seed)
 
 
 def end(channel: Channel) -> None:
     global _record
-    _record = channel.before_call = channel.when_probed = None
+    _record = channel.record = None
 
 
-def _report_when_idle(channel: Channel, loop: Any) -> None:
-    """Tells the runner once the code has made every call that it can without an answer."""
-
-    def look() -> None:
-        global _paused
-        if loop._ready:
-            loop.call_soon(look)
-            return
-        # The runner answers when the run goes on. The wait must not use up the code's time-outs.
-        since = _REAL["monotonic"]()
-        channel.ask(IDLE, b"")
-        _paused += _REAL["monotonic"]() - since
-
-    if hasattr(loop, "_ready") and loop.is_running():
-        loop.call_soon_threadsafe(look)
+def _when_idle(loop: Any, action: Callable[[], None], turns: int = _TURNS) -> None:
+    if turns and getattr(loop, "_ready", None):
+        loop.call_soon(_when_idle, loop, action, turns - 1)
     else:
-        channel.send(IDLE, 0, b"")
+        action()
 
 
 def _read(clock: str, caller: FrameType) -> int:

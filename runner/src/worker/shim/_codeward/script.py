@@ -147,12 +147,13 @@ class Script:
     def _provide(self, order: dict[str, Any], file: str, in_session: bool) -> None:
         """Sets up what this code may use, and no more: imports are most of a cold start."""
         source, modules = order["source"], order["modules"]
+        earlier_modules = self._modules.copy()
         self._modules.update(modules)
         display.begin(self._folder)
         if self._before_code and self._pieces == 1:
             self._before_code()
         if order["repeat"]:
-            repeat.begin(self._channel, order, self._pieces == 1)
+            repeat.begin(self._channel, order, earlier_modules)
         if order["helpers"]:
             helpers.provide(order["helpers"])
             self._modules.update(order["helpers"])

@@ -122,8 +122,8 @@ class Tools:
         if len(payload) > self._payload_limit:
             limit = f"result_bytes ({self._payload_limit})"
             raise ToolError(f"the arguments of {name} are larger than {limit}")
-        if self._channel.before_call:
-            self._channel.before_call()
+        if self._channel.record:
+            self._channel.record.send_readings()
         if loop := running_loop():
             answer, payload = await self._channel.ask_on(loop, CALL, payload)
         else:
