@@ -146,10 +146,10 @@ impl Pauses {
     /// Deletes expired runs from the store, for ever.
     pub async fn sweep(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(SWEEP_PERIOD).await;
-            while self.is_used.load(Relaxed)
-                && self.with_store(PausedRuns::sweep).await.unwrap_or(false)
-            {}
+            let is_used = self.is_used.load(Relaxed);
+            if !(is_used && self.with_store(PausedRuns::sweep).await.unwrap_or(false)) {
+                tokio::time::sleep(SWEEP_PERIOD).await;
+            }
         }
     }
 

@@ -1,5 +1,8 @@
 //! One request, from the queue to its outcome.
 
+mod asking;
+mod leaving;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,21 +11,19 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::approval::{Questioner, question};
 use super::calls::Authority;
 use super::case::Ruled;
 use super::ending::{cancellation, excess};
 use super::execution;
 use super::helpers;
-use super::pause::{Halt, Pausable};
+use super::pause::Pausable;
 use super::profile::Profile;
 use super::record::Record;
 use super::request::{Host, Request, RunError};
 use super::roster::Stage;
 use super::screening::Found;
 use super::server::Server;
-use super::sessions::{Ran, Session, State};
-use super::snapshots::checkpoint;
+use super::sessions::{Session, State};
 use super::supervisor::Job;
 use super::trial::{Accepted, Judged, Past, Trial, Tried};
 use super::witness::Witness;
@@ -248,100 +249,6 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Takes up the policies and the files that a run has after a pause.
-    async fn refresh(&mut self) -> Result<(), RunError> {
-        self.profile = self.server.profiles.get(self.profile.name())?;
-        if let Some(pause) =
-            self.pause.filter(|it| it.is_stored() && !self.request.files.is_empty())
-        {
-            Arc::make_mut(&mut self.request).files = pause.stored_files().await?;
-        }
-        Ok(())
-    }
-
-    /// Captures the session if this call might pause, so that another runner could run it again.
-    async fn checkpoint(&mut self, ruled: &Ruled) {
-        let (Some(pause), Some(session), Some(state)) =
-            (self.pause, &self.session, &mut self.state)
-        else {
-            return;
-        };
-        if pause.is_stored() {
-            return;
-        }
-        // Only a function can call a tool for later code that does not name it.
-        let defines = |ran: &Ran| ["def", "lambda"].iter().any(|word| ran.source.contains(word));
-        let has_tools =
-            |code: &[Ran]| code.iter().any(|ran| !ran.tools.is_empty()) && code.iter().any(defines);
-        let may_call = ruled.judge.program.calls_tools() || state.code().is_none_or(has_tools);
-        if ruled.ruling.decision != Decision::Ask && !(may_call && ruled.may_ask_about_calls()) {
-            return pause.cannot_be_repeated("its question could not be foreseen");
-        }
-        let taken = checkpoint(self.server, session, state, self.profile.limits.paused_bytes).await;
-        pause.set_checkpoint(taken.map_err(|refusal| refusal.to_string()));
-    }
-
-    /// Asks a person if the ruling calls for that. The error ends the run.
-    async fn get_approval(
-        &mut self,
-        profile: &Profile,
-        ruled: &Ruled,
-    ) -> Result<Approval, (Status, CodeError)> {
-        let (ruling, source) = (&ruled.ruling, &ruled.judge.program.source);
-        self.log.ruled(ruling, None);
-        let refused = |reason: String| {
-            let message = format!("the run was not approved: {reason}");
-            (Status::NotApproved, CodeError::new("NotApproved", message))
-        };
-        if let Some((reason, no)) = self.pause.and_then(Pausable::refusal_of_run) {
-            self.log.ruled(ruling, Some(&no));
-            return Err(refused(no.explain(&reason)));
-        }
-        if ruling.decision != Decision::Ask {
-            return Ok(Approval::Given);
-        }
-        let shown = match &self.state {
-            Some(state) => state.transcript.to_show(source, ruling).map_err(refused)?,
-            None => source.clone(),
-        };
-        // A person may take minutes, in which other runs can go ahead.
-        self.place.give_turn_back();
-        let (question, cancel) = (question(ruling, shown), &self.cancel);
-        let reply = match self.pause.map(|pause| (pause, pause.ask_of_run(&question, ruled))) {
-            Some((_, Ok(reply))) => reply,
-            Some((pause, Err(id))) => {
-                self.witness.enter(Stage::AwaitingApproval);
-                let (worker, has_changed_the_host, seconds) = (None, false, 0.0);
-                let open = vec![id];
-                pause
-                    .pause(Halt {
-                        filtered: Vec::new(),
-                        open,
-                        profile,
-                        cancel,
-                        worker,
-                        has_changed_the_host,
-                        seconds,
-                    })
-                    .await?;
-                cancel.run_until_cancelled(self.place.take_turn()).await;
-                return Ok(Approval::Resumed);
-            }
-            None => {
-                let patience = profile.limits.approval_timeout_seconds;
-                Questioner::new(self.host, &self.server.desk, &self.witness, cancel, patience)
-                    .ask(question)
-                    .await
-            }
-        };
-        self.log.ruled(ruling, Some(&reply));
-        if !reply.is_yes() {
-            return Err(refused(reply.explain(&ruling.reason)));
-        }
-        cancel.run_until_cancelled(self.place.take_turn()).await;
-        Ok(Approval::Given)
-    }
-
     /// The worker, once it has the code, or why the session's cannot take it. `None` if the run
     /// was cancelled first.
     async fn begin(
@@ -475,54 +382,6 @@ impl<'a> Run<'a> {
         state.add_to_history(program.clone(), outcome.status == Status::Ok);
         state.worker = Some(worker);
         None
-    }
-
-    /// Closes the session if the call has lost its worker, or was to be its last.
-    async fn leave_session(&mut self, outcome: &mut Outcome) {
-        let Some(session) = &self.session else { return };
-        let is_paused = outcome.status == Status::Paused;
-        let is_last = (self.request.end_session && !is_paused) || self.is_outdated;
-        if is_last {
-            self.server.sessions.close(session);
-        }
-        let mut state = match self.state.take() {
-            Some(state) => state,
-            None if is_last => session.state().await,
-            None => return,
-        };
-        state.last_used = Instant::now();
-        outcome.left_out = std::mem::take(&mut state.left_out);
-        // It goes on from the run's checkpoint, and must not also go on here.
-        if is_paused {
-            state.is_bound = true;
-            state.worker = None;
-        }
-        let is_lost = self.is_outdated || (!is_last && state.is_lost());
-        if is_last {
-            // The worker is left only if the code never reached it.
-            let folder = self.request.output_folder.clone();
-            let ending = execution::end_session(self.server, session, &mut state, folder).await;
-            if let Some(Held { value: Outcome { stdout, stderr, files, findings, .. }, hold }) =
-                ending
-            {
-                outcome.findings.extend(findings);
-                (outcome.stdout, outcome.stderr, outcome.files) = (stdout, stderr, files);
-                self.hold = hold;
-            }
-        }
-        if is_lost {
-            self.server.sessions.close(session);
-            outcome.session_lost = true;
-            if let Some(error) = &mut outcome.error {
-                error.message += "; the session has ended, and its variables and files are lost";
-            }
-        } else if matches!(outcome.status, Status::Timeout | Status::Cancelled)
-            && let Some(error) = outcome.error.as_mut().filter(|_| !session.closed.is_cancelled())
-        {
-            let kept = "; the session goes on, with its variables and files";
-            error.message += kept;
-            error.traceback.insert_str(error.traceback.trim_end().len(), kept);
-        }
     }
 
     fn afterwards(&self) -> Afterwards {

@@ -1,5 +1,7 @@
 //! The library's front door.
 
+mod sessions;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -12,7 +14,6 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::describe::{Description, Scene, describe, describe_within, find_tools};
-use super::execution::{end_session, open_session};
 use super::profile::Workers;
 use super::profiles::Generation;
 use super::request::{Host, NoHost, Request, Resumption, RunError};
@@ -21,15 +22,13 @@ use super::review::{Approver, Inbox};
 use super::roster::RunInfo;
 use super::run::Run;
 use super::server::Server;
-use super::sessions::Session;
-use super::snapshots::{self, Gates, Occasion, Saved};
+use super::snapshots::{self, Gates};
 use crate::capacity::{Budget, Held};
 use crate::config::{Config, Limits};
 use crate::offload;
 use crate::outcome::{Outcome, Verdict};
 use crate::policy::PolicySet;
 use crate::reload::{Change, PolicySets};
-use crate::store::Snapshots;
 use crate::telemetry::metrics;
 use crate::tools::ToolSpec;
 use crate::worker::{Confinement, Demand, Interpreter};
@@ -154,113 +153,6 @@ impl Runner {
         Ok(find_tools(&Scene::of(&self.0.server, request)?, query))
     }
 
-    /// A session keeps variables and files from one run to the next. Returns its id.
-    pub fn open_session(&self, caller: Option<&str>) -> Result<String, RunError> {
-        let request = Request { caller: caller.map(Into::into), ..Request::default() };
-        let server = self.make_room_for_a_session()?;
-        server.sessions.open(&request, server.profiles.get(None)?, None, &server.budget)
-    }
-
-    /// As [`Self::open_session`], with the caller, profile, files, inputs and mounts of `request`.
-    pub async fn open_session_with(&self, request: Request) -> Result<String, RunError> {
-        let _working = self.0.server.work.token();
-        open_session(self.make_room_for_a_session()?, request).await
-    }
-
-    /// Saves a session as it is once its earlier calls have ended. The session goes on, also if
-    /// the future is dropped.
-    pub async fn save_session(&self, id: &str, caller: Option<&str>) -> Result<Saved, RunError> {
-        let (session, caller) = (Some(id.into()), caller.map(Into::into));
-        let (request, inner) = (Request { session, caller, ..Request::default() }, self.0.clone());
-        self.wake_session(&request).await?;
-        self.to_its_end(async move { snapshots::save(&inner.server, &request).await }).await
-    }
-
-    /// As [`Self::open_session_with`], from a snapshot of the caller's, whose profile it gets. Files
-    /// and inputs are added to those saved. Mounts, if there are any, replace those saved.
-    pub async fn open_snapshot(&self, id: &str, request: Request) -> Result<String, RunError> {
-        let _working = self.0.server.work.token();
-        snapshots::open(self.make_room_for_a_session()?, id, request).await
-    }
-
-    /// False if the caller has no such snapshot. Sessions that were opened from it go on.
-    pub async fn delete_snapshot(&self, id: &str, caller: Option<&str>) -> Result<bool, RunError> {
-        snapshots::delete(&self.0.server, id, caller, Snapshots::delete).await
-    }
-
-    /// With `save_sessions`, restores the session of `request` if it is in the store, and says
-    /// whether it was. Running, checking and saving do this by themselves; describing does not.
-    pub async fn wake_session(&self, request: &Request) -> Result<bool, RunError> {
-        let Inner { server, gates, .. } = &*self.0;
-        let Some(id) = request.session.as_ref().filter(|_| server.config.store.save_sessions)
-        else {
-            return Ok(false);
-        };
-        if !gates.is_waking(id) && server.sessions.find(id, request.caller.as_deref()).is_ok() {
-            return Ok(false);
-        }
-        let (id, caller, profile) = (id.clone(), request.caller.clone(), request.profile.clone());
-        let who = server.profiles.get(profile.as_deref())?.claimant(caller.as_deref());
-        let (place, _hold) = self.make_room_for_a_session()?.admit(request, &who)?;
-        let (gate, inner) = (gates.pass(&id).await, self.0.clone());
-        let request = Request { caller, profile, ..Request::default() };
-        let woken =
-            async move { (snapshots::wake(&inner.server, &id, request, place).await, gate) };
-        self.to_its_end(Box::pin(woken)).await.0
-    }
-
-    /// Closes a session, and cancels its run if one is under way. Otherwise its interpreter exits
-    /// as it does after a script. The outcome says what that printed and wrote, if anything.
-    pub async fn end_session(
-        &self,
-        id: &str,
-        caller: Option<&str>,
-    ) -> Result<Option<Outcome>, RunError> {
-        match self.close_held(id, caller) {
-            Ok(ending) => Ok(ending.await.map(|ending| ending.value)),
-            Err(unknown) => self.close_saved(id, caller, unknown).await.map(|()| None),
-        }
-    }
-
-    /// As [`Self::end_session`], without waiting for the interpreter, and so only for a session
-    /// that is not in the store.
-    pub fn close_session(&self, id: &str, caller: Option<&str>) -> Result<(), RunError> {
-        self.close_held(id, caller).map(drop)
-    }
-
-    pub(crate) fn close_held(
-        &self,
-        id: &str,
-        caller: Option<&str>,
-    ) -> Result<impl Future<Output = Option<Held<Outcome>>> + use<>, RunError> {
-        Ok(self.close(self.0.server.sessions.find(id, caller)?))
-    }
-
-    /// For a session that is `unknown` here, and that a pause or `save_sessions` may have put in
-    /// the store.
-    pub(crate) async fn close_saved(
-        &self,
-        id: &str,
-        caller: Option<&str>,
-        unknown: RunError,
-    ) -> Result<(), RunError> {
-        let server = &self.0.server;
-        let was_paused = server.pauses.cancel_stored(id, caller).await?;
-        let delete = snapshots::delete(server, id, caller, Snapshots::delete_session);
-        let was_saved = server.config.store.save_sessions && delete.await?;
-        (was_paused || was_saved).then_some(()).ok_or(unknown)
-    }
-
-    /// The profile that a session was opened with, and a token that is cancelled when it closes.
-    pub(crate) fn session(
-        &self,
-        id: &str,
-        caller: Option<&str>,
-    ) -> Result<(Option<String>, CancellationToken), RunError> {
-        let session = self.0.server.sessions.find(id, caller)?;
-        Ok((session.profile.name().map(Into::into), session.closed.child_token()))
-    }
-
     /// The questions that this reviewer may answer, of all runners with the same store.
     pub fn inbox(&self, approver: Approver) -> Inbox {
         Inbox::new(self.0.server.store.clone(), approver)
@@ -380,26 +272,6 @@ impl Runner {
         })))
     }
 
-    /// The ending goes on whether or not the future is awaited.
-    fn close(&self, session: Arc<Session>) -> impl Future<Output = Option<Held<Outcome>>> + use<> {
-        self.0.server.sessions.close(&session);
-        let inner = self.0.clone();
-        let ending = async move {
-            let (server, mut state) = (&inner.server, session.state().await);
-            let Held { value: mut outcome, hold } =
-                end_session(server, &session, &mut state, None).await?;
-            outcome.id = session.id.clone();
-            let text_chars = session.profile.limits.text_chars;
-            let bytes = Some(outcome.bytes()).filter(|bytes| *bytes > 0)?;
-            let word = move || {
-                outcome.text = outcome.worded(text_chars);
-                Held { value: outcome, hold }
-            };
-            Some(offload::if_large(bytes, word).await)
-        };
-        self.to_its_end(ending)
-    }
-
     /// What the file no longer has is taken away first, so that nothing that is slow or broken in
     /// the rest of it can delay that.
     async fn install(self, Change { config, policies, .. }: Change) -> Result<PolicySets> {
@@ -420,44 +292,6 @@ impl Runner {
         server.profiles.set(next);
         server.work.spawn(tools.retire(&next_tools));
         Ok(policies)
-    }
-
-    fn make_room_for_a_session(&self) -> Result<&Server, RunError> {
-        self.expire_sessions();
-        Some(&*self.0.server).filter(|it| it.scheduler.is_open()).ok_or_else(RunError::draining)
-    }
-
-    fn expire_sessions(&self) {
-        for idle in self.0.server.sessions.expired() {
-            if !self.config().store.save_sessions {
-                drop(self.close(idle));
-            } else if let Some(state) = idle.state_if_idle() {
-                drop(self.put_away(idle, Occasion::Idle(state)));
-            }
-        }
-    }
-
-    async fn save_all_sessions(&self) {
-        if self.config().store.save_sessions {
-            let all = self.0.server.sessions.all().into_iter();
-            join_all(all.map(|session| self.put_away(session, Occasion::Drain))).await;
-        }
-    }
-
-    fn put_away(&self, session: Arc<Session>, occasion: Occasion) -> impl Future + use<> {
-        let inner = self.0.clone();
-        self.to_its_end(async move {
-            snapshots::put_away(&inner.server, &inner.gates, session, occasion).await
-        })
-    }
-
-    /// The work goes on whether or not the future is awaited.
-    fn to_its_end<F: Future<Output: Send> + Send + 'static>(
-        &self,
-        work: F,
-    ) -> impl Future<Output = F::Output> + use<F> {
-        let task = self.0.server.work.spawn_on(work, &self.0.runtime);
-        async { offload::joined(task.await).await }
     }
 
     /// Holds the runner only weakly, so that dropping it ends this too.
