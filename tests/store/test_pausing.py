@@ -447,3 +447,14 @@ def test_the_total_bounds_later_pauses_too(desk):
     one = desk("[limits]\ntotal_paused_bytes = 20_000\n")
     outcome = one.run("await refund()\nawait refund(text='x' * 30_000)")
     assert "total_paused_bytes" in one.resume(outcome)["error"]["message"]
+
+
+def test_earlier_output_of_another_length_takes_nothing_from_the_stream(desk, tmp_path):
+    (tmp_path / "data").mkdir()
+    (note := tmp_path / "data/note").write_text("a long note")
+    code = "print(open('../data/note').read())\nawait refund()\nprint('done')"
+    outcome = desk().run(code, stream=True, mounts=[{"host": str(note.parent), "path": "/data"}])
+    note.write_text("short")
+    second = desk()
+    assert second.resume(outcome, stream=True)["stdout"] == "short\ndone\n"
+    assert second.streamed() == "done\n"

@@ -7,6 +7,7 @@ use std::collections::{HashMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
+use super::position::Position;
 use crate::audit::record::CallRecord;
 use crate::digest::sha256;
 use crate::json::{self, Json};
@@ -74,8 +75,8 @@ pub struct Decided {
 /// How far the run has come. The last one counts.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
-    /// The bytes of standard output and error that callers have been streamed.
-    pub streamed: [usize; 2],
+    /// How far callers have been streamed standard output and error.
+    pub streamed: [Position; 2],
     /// Of its time limit.
     pub seconds: f64,
     /// What filters have found in tools' answers.

@@ -2,6 +2,7 @@
 
 mod journal;
 mod origin;
+mod position;
 mod relay;
 
 mod kept;

@@ -9,6 +9,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::position::Position;
 use crate::capacity::Held;
 use crate::engine::request::{Host, NoHost, RunError, Stream};
 use crate::json::Json;
@@ -31,14 +32,15 @@ pub struct Relay {
 
 struct State {
     listener: Option<Listener>,
-    /// For each stream, how much this execution has printed, and how much any has passed on.
-    printed: [usize; 2],
-    streamed: [usize; 2],
+    /// For each stream, how far this execution has printed, and how far any has passed on.
+    printed: [Position; 2],
+    streamed: [Position; 2],
 }
 
 impl Relay {
     pub fn new(listener: Listener) -> Self {
-        let state = State { listener: Some(listener), printed: [0; 2], streamed: [0; 2] }.into();
+        let (printed, streamed) = Default::default();
+        let state = State { listener: Some(listener), printed, streamed }.into();
         Self { state, deserted: CancellationToken::new() }
     }
 
@@ -54,7 +56,7 @@ impl Relay {
     }
 
     /// Passes over what an earlier execution has streamed.
-    pub fn skip(&self, streamed: [usize; 2]) {
+    pub fn skip(&self, streamed: [Position; 2]) {
         self.lock().streamed = streamed;
     }
 
@@ -63,7 +65,7 @@ impl Relay {
         self.lock().listener.as_ref().is_some_and(|listener| listener.stream)
     }
 
-    pub fn streamed(&self) -> [usize; 2] {
+    pub fn streamed(&self) -> [Position; 2] {
         self.lock().streamed
     }
 
@@ -103,8 +105,8 @@ impl Host for Relay {
 
     fn output(&self, stream: Stream, text: String) -> BoxFuture<'static, ()> {
         let (State { listener, printed, streamed }, at) = (&mut *self.lock(), stream as usize);
-        let seen = streamed[at].saturating_sub(printed[at]);
-        printed[at] += text.len();
+        let seen = printed[at].bytes_until(streamed[at], &text);
+        printed[at] = printed[at].after(&text);
         let Some(listener) = listener.as_ref().filter(|it| it.stream && seen < text.len()) else {
             return ready(()).boxed();
         };
