@@ -74,6 +74,32 @@ def test_a_session_too_large_to_store_keeps_its_worker(desk):
     assert "limits.paused_bytes" in desk().resume(outcome)["error"]["message"]
 
 
+@pytest.mark.parametrize("use", ["next(numbers)", "take()"])
+def test_a_call_that_needs_what_cannot_be_saved_keeps_its_worker(desk, ledger, use):
+    first = desk()
+    session = first.client.request("session.open")["session"]
+    first.run("numbers = (n for n in range(9))", session=session)
+    if use == "take()":
+        first.run("def take(): return next(numbers)", session=session)
+    code = f"await refund()\n{use}"
+    assert first.resume(first.run(code, session=session))["result"] == 0
+    outcome = first.run(code, session=session)
+    first.client.close()
+    error = desk().resume(outcome)["error"]
+    assert error["type"] == "PausedRunLost" and '"numbers" cannot be saved' in error["message"]
+    assert len(ledger) == 1
+
+
+def test_a_call_that_does_not_need_it_goes_on_elsewhere(desk):
+    first = desk()
+    session = first.client.request("session.open")["session"]
+    first.run("numbers = (n for n in range(9))", session=session)
+    outcome = first.run("await refund()", session=session)
+    first.client.close()
+    ended = desk().resume(outcome)
+    assert (ended["result"], ended["left_out"]) == (1, ["numbers"])
+
+
 @pytest.mark.parametrize("config", ["", ABOUT_THE_CODE])
 def test_a_session_that_went_on_elsewhere_does_not_go_on_here_too(desk, config):
     first, second = desk(config), desk(config)

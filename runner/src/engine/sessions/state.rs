@@ -1,5 +1,6 @@
 //! What one session keeps between its calls.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -70,6 +71,11 @@ pub struct Ran {
 }
 
 impl Ran {
+    /// Whether later code could run a part of it.
+    pub fn may_define(&self) -> bool {
+        ["def", "lambda"].iter().any(|word| self.source.contains(word))
+    }
+
     pub fn bytes(&self) -> usize {
         let tools = self.tools.iter().map(|name| size_of::<String>() + name.len());
         size_of::<Self>() + self.source.len() + tools.sum::<usize>()
@@ -105,6 +111,17 @@ impl State {
     /// The calls that have run, unless there has been too much code to keep.
     pub fn code(&self) -> Option<&[Ran]> {
         self.code.as_ref().map(|(code, _)| &code[..])
+    }
+
+    /// The first of these `variables` that `source` may use, itself or through an earlier function.
+    /// A helper module's variable has that module's name before it.
+    pub fn first_used<'a>(&self, variables: &'a [String], source: &str) -> Option<&'a String> {
+        let earlier = self.code().into_iter().flatten().filter(|ran| ran.may_define());
+        let sources = earlier.map(|ran| &*ran.source).chain([source]);
+        let words = sources.flat_map(|it| it.split(|it| !unicode_ident::is_xid_continue(it)));
+        let by_name = |variable: &'a String| Some((variable.rsplit('.').next()?, variable));
+        let variables = HashMap::<_, _>::from_iter(variables.iter().filter_map(by_name));
+        words.take_while(|_| !variables.is_empty()).find_map(|word| variables.get(word).copied())
     }
 
     pub fn is_lost(&self) -> bool {

@@ -37,25 +37,26 @@ impl Sink for Memory {
     }
 }
 
-/// Captures a session in at most `most` bytes.
+/// Captures a session in at most `most` bytes, and says what it left out.
 pub async fn checkpoint(
     server: &Server,
     session: &Session,
     state: &mut State,
     most: usize,
-) -> Result<Checkpoint, RunError> {
+) -> Result<(Checkpoint, Vec<String>), RunError> {
     let memory = Memory { data: Vec::new(), history_bytes: 0, most };
     let (Memory { data, history_bytes, .. }, left_out) =
         write_to(server, session, state, memory).await;
+    let left_out = left_out?;
     let header = Json::of(&Header {
         profile: session.profile.name().map(Into::into),
         python: python_of(&session.profile),
         format: FORMAT,
         history_bytes,
         bytes: data.len() as u64,
-        left_out: left_out?,
+        left_out: left_out.clone(),
     });
-    Ok(Checkpoint { runs: state.runs, header, data })
+    Ok((Checkpoint { runs: state.runs, header, data }, left_out))
 }
 
 /// Opens the session that `request` names, as it was at its checkpoint.
