@@ -136,11 +136,8 @@ public sealed class Runner : IAsyncDisposable, IDisposable
     {
         ArgumentNullException.ThrowIfNull(code);
         var callbacks = CallbacksOf(options);
-
-        // A session's call that pauses before it starts reads its host files on resuming, when temporary ones are gone.
-        var inline = session is not null && options.Pause == true;
         using var request = new Request("execute").Add("code", code).Add("session", session)
-            .AddGiven(options, inline).AddRun(options).AddFollowing(options, callbacks);
+            .AddGiven(options).AddRun(options).AddFollowing(options, callbacks);
         return await ExecuteAsync(request, callbacks, NotStarted, token).ConfigureAwait(false);
     }
 

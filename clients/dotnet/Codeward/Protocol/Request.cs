@@ -64,7 +64,7 @@ internal sealed class Request : IDisposable
     }
 
     /// <summary>Adds the profile, mounts, inputs and files.</summary>
-    public Request AddGiven(RunOptions options, bool inline = false)
+    public Request AddGiven(RunOptions options)
     {
         Add("profile", options.Profile);
         AddValue("mounts", options.Mounts?.Select(mount => mount with { Host = Path.GetFullPath(mount.Host) }));
@@ -75,7 +75,7 @@ internal sealed class Request : IDisposable
 
         if (options.Files is { } files)
         {
-            AddFiles(files, room: inline ? int.MaxValue : InlineFileBytes);
+            AddFiles(files);
         }
 
         return this;
@@ -113,8 +113,9 @@ internal sealed class Request : IDisposable
         }
     }
 
-    private void AddFiles(IReadOnlyList<InputFile> files, int room)
+    private void AddFiles(IReadOnlyList<InputFile> files)
     {
+        var room = InlineFileBytes;
         _writer.WriteStartArray("files");
         try
         {
