@@ -37,18 +37,19 @@ impl Run<'_> {
             return;
         }
         // Only a function can call a tool for later code that does not name it.
-        let has_tools =
-            |code: &[Ran]| code.iter().any(|ran| !ran.tools.is_empty()) && code.iter().any(Ran::may_define);
+        let has_tools = |code: &[Ran]| {
+            code.iter().any(|ran| !ran.tools.is_empty()) && code.iter().any(Ran::may_define)
+        };
         let may_call = ruled.judge.program.calls_tools() || state.code().is_none_or(has_tools);
         if ruled.ruling.decision != Decision::Ask && !(may_call && ruled.may_ask_about_calls()) {
             return pause.cannot_be_repeated("its question could not be foreseen");
         }
         let taken = checkpoint(self.server, session, state, self.profile.limits.paused_bytes).await;
-        let whole = |(checkpoint, left_out): (_, Vec<String>)| {
-            match state.first_used(&left_out, &ruled.judge.program.source) {
-                Some(name) => Err(format!("its session's variable {name:?} cannot be saved")),
-                None => Ok(checkpoint),
-            }
+        let whole = |(checkpoint, left_out): (_, Vec<String>)| match state
+            .first_used(&left_out, &ruled.judge.program.source)
+        {
+            Some(name) => Err(format!("its session's variable {name:?} cannot be saved")),
+            None => Ok(checkpoint),
         };
         pause.set_checkpoint(taken.map_err(|refusal| refusal.to_string()).and_then(whole));
     }
