@@ -15,6 +15,8 @@ export interface ApprovalRequest {
 /** What a paused run waits for. */
 export interface Question extends ApprovalRequest {
   readonly id: string;
+  /** Only a reviewer can approve it. The caller can still refuse it. */
+  readonly needsReviewer: boolean;
 }
 
 /** A decision, with who made it and why. */

@@ -102,7 +102,11 @@ interface WireFile extends Omit<OutputFile, "mediaType" | "data"> {
   data?: string;
 }
 
-export interface WireOutcome extends Partial<Omit<Outcome, "files">> {
+interface WireQuestion extends Omit<Question, "needsReviewer"> {
+  needs_reviewer?: boolean;
+}
+
+export interface WireOutcome extends Partial<Omit<Outcome, "files" | "pending">> {
   status: Status;
   stdout_truncated?: boolean;
   stderr_truncated?: boolean;
@@ -110,6 +114,7 @@ export interface WireOutcome extends Partial<Omit<Outcome, "files">> {
   tool_calls?: Outcome["toolCalls"];
   session_lost?: boolean;
   left_out?: string[];
+  pending?: WireQuestion[];
 }
 
 interface WireTool {
@@ -144,8 +149,12 @@ export function outcomeOf(wire: WireOutcome): Outcome {
     sessionLost: wire.session_lost ?? false,
     leftOut: wire.left_out ?? [],
     paused: wire.paused,
-    pending: wire.pending ?? [],
+    pending: wire.pending?.map(questionOf) ?? [],
   };
+}
+
+function questionOf({ needs_reviewer: needsReviewer = false, ...rest }: WireQuestion): Question {
+  return { ...rest, needsReviewer };
 }
 
 function fileOf({ media_type: mediaType, data, ...rest }: WireFile): OutputFile {

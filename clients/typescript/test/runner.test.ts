@@ -100,6 +100,21 @@ test("a paused run still has its large files in a new runner", async (t) => {
   assert.equal((await second.resume(asking.paused ?? "", answers)).result, 30 << 20);
 });
 
+test("a question that needs a reviewer says so, and can only be refused", async (t) => {
+  const store = { url: `sqlite:${join(await folder(t), "state.db")}` };
+  const tools = { pay: tool({ requiresApproval: true, execute: () => 1 }) };
+  const own = await start({ config: { store, needs_reviewer: true }, tools }, t);
+  const { paused = "", pending } = await own.run("await pay()", { pause: true });
+  assert.equal(pending[0]?.needsReviewer, true);
+  const answer = (approved: boolean) =>
+    own.resume(
+      paused,
+      pending.map(({ id }) => ({ id, approved })),
+    );
+  await assert.rejects(answer(true), failure(InvalidRequest, /reviewer/));
+  assert.equal((await answer(false)).status, "not_approved");
+});
+
 test("output comes in order to a slow callback, before the outcome", async () => {
   let printed = "";
   let turns = 50;
