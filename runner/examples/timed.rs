@@ -1,15 +1,15 @@
 //! Runs programs through the library and times them. The benchmark drives this.
 //!
-//! `timed CONFIG` reads lines such as `{"programs": ["6 * 7"], "in_session": false}`, and answers
-//! each with `[seconds, outcomes]`.
+//! `timed CONFIG` reads a [`Batch`] from each line, and answers with `[seconds, outcomes]`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use codeward::config::Config;
 use codeward::outcome::Outcome;
-use codeward::{Host, Request, Runner};
+use codeward::{GivenFile, Host, Json, Request, Runner};
 use futures_util::future::try_join_all;
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -19,6 +19,8 @@ struct Batch {
     programs: Vec<String>,
     /// One after another in a session, instead of all at once.
     in_session: bool,
+    files: Vec<GivenFile>,
+    inputs: BTreeMap<String, Json>,
 }
 
 /// Has no tools and approves nothing, as the trait's defaults say.
@@ -43,7 +45,9 @@ async fn main() -> Result<()> {
 
 async fn run(runner: &Runner, batch: Batch) -> Result<Vec<Outcome>> {
     let execute = |code, session| {
-        runner.execute(Request { code, session, ..Request::default() }, Arc::new(Nobody))
+        let (files, inputs) = (batch.files.clone(), batch.inputs.clone());
+        let request = Request { code, session, files, inputs, ..Request::default() };
+        runner.execute(request, Arc::new(Nobody))
     };
     if !batch.in_session {
         return Ok(try_join_all(batch.programs.into_iter().map(|code| execute(code, None))).await?);

@@ -96,11 +96,8 @@ def rules(stage: Stage, pace: Pace) -> Results:
         "functions": 'tool == "add" && string(args.b).endsWith("x{n}")',
         "origins": 'tool == "add" && "input" in origin.b && args.b > {n}',
     }
-    rule = (
-        '[[policies.rules.settings.rule]]\nid = "r{n}"\non = "call"\nthen = "deny"\nmessage = ""\n'
-    )
     configs = {"no rules": ""} | {
-        name: "".join(f"{rule}when = '{when}'\n".format(n=n) for n in range(20))
+        name: "".join(interfaces.rule(n, "call", when.format(n=n)) for n in range(20))
         for name, when in conditions.items()
     }
     jobs = {name: interfaces.Job(program, config=config) for name, config in configs.items()}

@@ -4,9 +4,10 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,9 @@ from .contenders import Stage, answer_of
 from .programs import TWO_LINES, Program, add
 from .rpc import QUIET, Rpc
 from .timing import Sample, timed
+
+STORE = '[store]\nurl = "sqlite:store.db"\n'
+PER_CALL = '[policies.approval]\nsettings = { ask = "per-call" }\n'
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,13 @@ class Job:
     in_session: bool = False
     config: str = ""
     unused_tools: int = 0
+    files: Sequence[Path] = ()
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+
+    def given(self) -> dict[str, Any]:
+        """As a request has it."""
+        files = [{"path": file.name, "host": str(file)} for file in self.files]
+        return {"files": files, "inputs": self.inputs}
 
 
 Interface = Callable[[Stage, Job], Sample]
@@ -35,6 +46,11 @@ Interface = Callable[[Stage, Job], Sample]
 
 def folder(stage: Stage) -> Path:
     return Path(stage.enter_context(tempfile.TemporaryDirectory()))
+
+
+def rule(number: int, on: str, when: str) -> str:
+    keys = f'id = "r{number}"\non = "{on}"\nthen = "deny"\nmessage = ""\n'
+    return f"[[policies.rules.settings.rule]]\n{keys}when = '{when}'\n"
 
 
 def config_file(stage: Stage, job: Job) -> str:
@@ -55,6 +71,8 @@ def _host_tools(job: Job) -> list[codeward.Tool]:
 
 def _command(stage: Stage, job: Job, name: str) -> Callable[[], Any]:
     command = [codeward.find_binary(), name, "--json", "--config", config_file(stage, job), "-"]
+    command += [f"--file={file}" for file in job.files]
+    command += [f"--input={name}={json.dumps(value)}" for name, value in job.inputs.items()]
 
     def printed() -> Any:
         code = job.program.text().encode()
@@ -85,7 +103,7 @@ def serve(stage: Stage, job: Job) -> Sample:
 
     def at_once() -> list[Any]:
         for _ in range(job.runs):
-            rpc.start("execute", {"code": job.program.text(), "tools": tools})
+            rpc.start("execute", {"code": job.program.text(), "tools": tools, **job.given()})
         return [_result(rpc.finish()) for _ in range(job.runs)]
 
     def in_session() -> list[Any]:
@@ -102,10 +120,11 @@ def client(stage: Stage, job: Job) -> Sample:
     config = config_file(stage, replace(job, unused_tools=0))
     runner = stage.enter_context(codeward.Runner(config=config, tools=_host_tools(job)))
     threads = stage.enter_context(ThreadPoolExecutor(job.runs))
+    run = partial(runner.run, files={file.name: file for file in job.files}, inputs=job.inputs)
 
     def at_once() -> list[Any]:
         programs = [job.program.text() for _ in range(job.runs)]
-        outcomes = map(runner.run, programs) if job.runs == 1 else threads.map(runner.run, programs)
+        outcomes = map(run, programs) if job.runs == 1 else threads.map(run, programs)
         return [answer_of(outcome) for outcome in outcomes]
 
     def in_session() -> list[Any]:
@@ -123,8 +142,10 @@ def mcp(stage: Stage, job: Job) -> Sample:
     )
     rpc.send(method="notifications/initialized")
 
+    files = [{"path": file.name, "text": file.read_text()} for file in job.files]
+
     def start(**more: Any) -> None:
-        arguments = {"code": job.program.text(), **more}
+        arguments = {"code": job.program.text(), "files": files, **more}
         rpc.start("tools/call", {"name": "execute_code", "arguments": arguments})
 
     def whole(answer: dict[str, Any]) -> Any:
@@ -153,6 +174,36 @@ def mcp(stage: Stage, job: Job) -> Sample:
     return timed(in_session if job.in_session else at_once)
 
 
+def resumed(stage: Stage, job: Job) -> Sample:
+    """The client's run pauses after its code, and another runner takes it from there."""
+    config, tools = config_file(stage, job), _host_tools(job)
+    tools.append(codeward.Tool(add, name="guarded", requires_approval=True))
+    first, other = (stage.enter_context(codeward.Runner(config=config, tools=tools)) for _ in "12")
+
+    def both() -> list[Any]:
+        code = f"{job.program.text()}\nawait guarded(a=total, b=0)"
+        outcome = first.run(code, pause=True)
+        answers = [codeward.Answer(it.id, approved=True) for it in outcome.pending]
+        return [answer_of(other.resume(outcome.paused or "", answers))]
+
+    return timed(both)
+
+
+def saved(stage: Stage, job: Job) -> Sample:
+    """The client saves a session that has the job's inputs, and runs the code in a copy."""
+    runner = stage.enter_context(codeward.Runner(config=config_file(stage, job)))
+    original = stage.enter_context(runner.session())
+    original.run("pass", inputs=job.inputs)
+
+    def copy() -> list[Any]:
+        with runner.session(snapshot=(snapshot := original.save())) as session:
+            answer = answer_of(session.run(job.program.text()))
+        runner.delete_snapshot(snapshot)
+        return [answer]
+
+    return timed(copy)
+
+
 def library(stage: Stage, job: Job) -> Sample:
     """Through runner/examples/timed.rs, which times itself."""
     program = Path(codeward.find_binary()).parent / "examples" / "timed"
@@ -168,6 +219,7 @@ def library(stage: Stage, job: Job) -> Sample:
         batch = {
             "programs": [job.program.text() for _ in range(job.runs)],
             "in_session": job.in_session,
+            **job.given(),
         }
         print(json.dumps(batch), file=child.stdin, flush=True)
         seconds, outcomes = json.loads(child.stdout.readline())

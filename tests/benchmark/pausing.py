@@ -1,13 +1,12 @@
 """What it costs to allow a pause, to pause and resume, and to keep many paused runs."""
 
-import json
-import sys
 import time
 from typing import Any
 
-from . import interfaces, programs
+from . import programs
 from .contenders import Stage
 from .costs import descendants, megabytes
+from .interfaces import PER_CALL, STORE, Job, config_file
 from .results import Race, Results, Target
 from .rpc import Rpc
 from .timing import Pace, Sample, interleave, timed
@@ -16,14 +15,11 @@ _PAUSED_RUNS, _AT_ONCE = 10_000, 8
 # Longer than a paused run keeps its worker.
 _REST_SECONDS = 13
 _ASKS = {"code": "await add(a=1, b=2)", "tools": [{"name": "add", "requires_approval": True}]}
-_PER_CALL = '[policies.approval]\nsettings = { ask = "per-call" }\n'
 
 
 def _runners(stage: Stage, count: int) -> list[Rpc]:
-    path = interfaces.folder(stage) / "codeward.toml"
-    store = '[store]\nurl = "sqlite:store.db"\n'
-    path.write_text(f"python = {json.dumps(sys.executable)}\n{store}{_PER_CALL}")
-    return [Rpc(stage, "serve", "--config", str(path), tools=[programs.add]) for _ in range(count)]
+    path = config_file(stage, Job(config=STORE + PER_CALL))
+    return [Rpc(stage, "serve", "--config", path, tools=[programs.add]) for _ in range(count)]
 
 
 def _resume(rpc: Rpc, outcome: dict[str, Any]) -> Any:
