@@ -40,7 +40,7 @@ async def load(server, ledger, accounts, runs, options):
     await asyncio.gather(striking, *map(keep_busy, clients))
 
 
-async def at_rest(server, ledger, accounts):
+async def at_rest(server, ledger, accounts, still=STILL):
     """What the server holds once abandoned runs have ended and nothing changes any more."""
     deadline, readings = time.monotonic() + 60, []
     while time.monotonic() < deadline:
@@ -48,7 +48,7 @@ async def at_rest(server, ledger, accounts):
         ledger.hang_up()
         accounts.read(server.rotate_log())
         readings.append(server.holdings())
-        if not accounts.unrecorded() and readings[-STILL:].count(readings[-1]) == STILL:
+        if not accounts.unrecorded() and readings[-still:].count(readings[-1]) == still:
             break
     return readings[-1]
 
@@ -56,11 +56,14 @@ async def at_rest(server, ledger, accounts):
 async def soak(folder, options):
     accounts = Accounts()
     async with Ledger() as ledger, Server(folder, ledger.url, options) as server:
+        fresh = await at_rest(server, ledger, accounts, still=5)
         # Pools, caches and threads reach their working size first.
         await load(
             server, ledger, accounts, max(options.runs // 10, min(options.runs, 3000)), options
         )
         before = await at_rest(server, ledger, accounts)
+        # A spare that a fault killed is replaced only once a run has come to it.
+        before["processes"] = max(before["processes"], fresh["processes"])
         warm_up, began = accounts.runs, time.monotonic()
         await load(server, ledger, accounts, options.runs, options)
         seconds = time.monotonic() - began
