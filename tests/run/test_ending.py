@@ -93,9 +93,10 @@ def generate(seed):
     return ["print('start')", *pieces, chance.choice(ENDINGS)]
 
 
-def by_cpython(python, folder, code):
+def by_cpython(python, folder, code, helper=""):
     work = folder / "work"
     work.mkdir(parents=True)
+    (folder / "helper.py").write_text(helper)
     (folder / "script.py").write_text(code)
     plain = subprocess.run([python, "-u", "../script.py"], cwd=work, capture_output=True, text=True)
     assert plain.stdout.startswith("start"), plain.stderr
@@ -124,6 +125,16 @@ def test_generated_programs_end_as_in_cpython(serve, python, tmp_path, isolation
         code = "\n".join(generate(seed))
         assert_nothing_less(
             client.execute(code), *by_cpython(python, tmp_path / str(seed), code), code
+        )
+
+
+def test_generated_helpers_end_as_in_cpython(serve, python, tmp_path):
+    client, code = serve(VALIDATORS_OFF), "import helper"
+    for seed in range(2 * len(UNFINISHED)):
+        helper = "\n".join(generate(seed))
+        outcome = client.execute(code, files=[{"path": "helper.py", "text": helper}])
+        assert_nothing_less(
+            outcome, *by_cpython(python, tmp_path / str(seed), code, helper), helper
         )
 
 

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _helpers: dict[str, tuple[str, str]] = {}
+# `importlib.machinery` takes longer to import than a small helper takes to run.
+_Spec: type[ModuleSpec] = type(sys.__spec__)
 
 
 def provide(helpers: dict[str, tuple[str, str]]) -> None:
@@ -49,11 +51,9 @@ class _Importer:
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in _helpers:
             return None
-        from importlib.machinery import ModuleSpec
-
         file = _helpers[name][0]
         loader: Any = cls()
-        spec = ModuleSpec(name, loader, origin=file, is_package=file.endswith("/__init__.py"))
+        spec = _Spec(name, loader, origin=file, is_package=file.endswith("/__init__.py"))
         spec.has_location = True
         return spec
 

@@ -112,7 +112,8 @@ class Script:
         elif self._loop:
             self._close_loop()
         _flush_output()
-        return report, not in_session and ending.is_observable(self._modules)
+        # What a helper imports is among the modules, as if it were the code's own text.
+        return report, not in_session and ending.is_observable(self._modules - {*order["helpers"]})
 
     def _note_start(self) -> None:
         """A snapshot keeps only what the code has changed of these."""
