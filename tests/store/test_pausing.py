@@ -32,6 +32,7 @@ message = "used up"
 ORDINARY = {
     "random": "import random\nx = [random.random(), random.Random().random(), random.SystemRandom().random()]",  # noqa: E501
     "uuid": "import uuid, secrets, os\nx = [str(uuid.uuid4()), secrets.token_hex(), os.urandom(99).hex()]",  # noqa: E501
+    "uuid1": "import uuid\nx = [str(uuid.uuid1()), str(uuid.uuid1(node=7))]",
     "clocks": "import time\nx = [time.time(), time.monotonic(), time.perf_counter_ns(), time.ctime()]",  # noqa: E501
     "dates": "from datetime import *\nx = [str(datetime.now()), str(datetime.now(timezone.utc)), str(datetime.today())]",  # noqa: E501
     "sets": "x = list({f'name {n}' for n in range(40)})",

@@ -129,3 +129,15 @@ def test_a_host_file_may_go_while_the_code_is_asked_about(desk, tmp_path):
     outcome = one.run("open('a').read()", session=session, files=files)
     (tmp_path / "upload").unlink()
     assert one.resume(outcome)["result"] == "sent"
+
+
+@pytest.mark.parametrize("may_pause", [True, False])
+def test_a_clock_that_an_earlier_call_imported_by_name_is_repeated(desk, may_pause):
+    first = desk()
+    session = first.client.request("session.open")["session"]
+    first.run(
+        "from time import time as now\nfrom uuid import uuid1", session=session, pause=may_pause
+    )
+    outcome = first.run("x = [now(), str(uuid1())]\nawait refund(x=x)\nx", session=session)
+    ended = desk().resume(outcome)
+    assert [{"x": ended.get("result")}] == asked(outcome), ended["text"]

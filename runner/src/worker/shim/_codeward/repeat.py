@@ -205,9 +205,12 @@ class _StandIn:
         self.__module__, self.__name__, self.__qualname__ = module.__name__, name, name
         self.__doc__ = self._original.__doc__
         setattr(module, name, self)
+        # An earlier call of the session may have imported it by name.
+        own = vars(sys.modules["__main__"])
+        own.update({key: self for key, value in list(own.items()) if value is self._original})
 
-    def __call__(self, *arguments: object) -> object:
-        return self._function(sys._getframe(1), *arguments)
+    def __call__(self, *arguments: object, **keywords: object) -> object:
+        return self._function(sys._getframe(1), *arguments, **keywords)
 
     def __repr__(self) -> str:
         return repr(self._original)
@@ -230,6 +233,7 @@ def _install() -> None:
         _StandIn(time, name, _of_now(getattr(time, name), before, as_time))
     _StandIn(os, "urandom", lambda _, size: _random_bytes(size))
     when_imported("random", _adapt_random)
+    when_imported("uuid", _adapt_uuid)
     when_imported("datetime", _adapt_datetime)
     when_imported("zipfile", _adapt_zipfile)
     when_imported("asyncio.tasks", lambda tasks: setattr(tasks, "set", _InOrder))
@@ -252,6 +256,19 @@ def _adapt_random(random: Any) -> None:
 
     random._urandom, random.Random.seed = _random_bytes, seed
     random.seed = random._inst.seed
+
+
+def _adapt_uuid(uuid: Any) -> None:
+    """Given both numbers, `uuid1` asks `time`, and not the system's generator."""
+    usual = uuid.uuid1
+
+    def uuid1(_: FrameType, node: int | None = None, clock_seq: int | None = None) -> object:
+        bits = int.from_bytes(_random_bytes(8), "big")
+        # This bit marks a node that is no hardware address.
+        node = bits >> 16 | 1 << 40 if node is None else node
+        return usual(node, bits & 0x3FFF if clock_seq is None else clock_seq)
+
+    _StandIn(uuid, "uuid1", uuid1)
 
 
 def _adapt_zipfile(zipfile: Any) -> None:
