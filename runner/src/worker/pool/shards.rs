@@ -1,5 +1,5 @@
-//! Several templates that are alike. Each forks on one core, which takes a fifth of all that a small
-//! run costs, so one alone could keep only five cores busy.
+//! Several templates that are alike. Each forks on one core, which takes a seventh of all that a
+//! small run costs, so one alone could keep only seven cores busy.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};

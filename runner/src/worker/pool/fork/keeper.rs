@@ -16,6 +16,8 @@ use crate::worker::setup::settings::Settings;
 
 pub const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(10);
+/// A template that has lived this long is replaced at once, since runs wait meanwhile.
+const SOUND: Duration = Duration::from_secs(1);
 /// How long a dismissed template gets to end by itself.
 const LAST_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -34,7 +36,7 @@ pub struct Keeper {
 impl Keeper {
     /// Returns once it has been told to stop and every template has ended.
     pub async fn run(self, mut template: Arc<Template>, mut child: Child) {
-        let (mut back_off, endings) = (Duration::ZERO, TaskTracker::new());
+        let (mut back_off, endings) = (BackOff::default(), TaskTracker::new());
         loop {
             let since = Instant::now();
             tokio::select! {
@@ -59,9 +61,7 @@ impl Keeper {
             if !self.imports.packages.is_empty() {
                 break;
             }
-            if since.elapsed() > LONGEST_BACK_OFF {
-                back_off = Duration::ZERO;
-            }
+            back_off.note_life(since.elapsed());
             let restart = self.stopping.run_until_cancelled(self.restart(&mut back_off));
             let Some(started) = restart.await else { break };
             crate::telemetry::metrics().template_restarted();
@@ -72,15 +72,31 @@ impl Keeper {
         endings.wait().await;
     }
 
-    async fn restart(&self, back_off: &mut Duration) -> Started {
+    async fn restart(&self, back_off: &mut BackOff) -> Started {
         loop {
-            tokio::time::sleep(*back_off).await;
-            *back_off = (*back_off * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
+            tokio::time::sleep(back_off.next()).await;
             match briefing::start(&self.settings, self.confinement.clone(), &self.imports).await {
                 Ok(started) => return started,
                 Err(error) => tracing::error!("the template cannot be replaced: {error:#}"),
             }
         }
+    }
+}
+
+/// The wait before the next start.
+#[derive(Default)]
+struct BackOff(Duration);
+
+impl BackOff {
+    fn note_life(&mut self, lived: Duration) {
+        if lived > SOUND {
+            self.0 = Duration::ZERO;
+        }
+    }
+
+    fn next(&mut self) -> Duration {
+        let longer = (self.0 * 2).clamp(FIRST_BACK_OFF, LONGEST_BACK_OFF);
+        std::mem::replace(&mut self.0, longer)
     }
 }
 
@@ -98,5 +114,20 @@ async fn see_out(
     // It takes its workers' own children with it, which a kill would not.
     if tokio::time::timeout(LAST_PATIENCE, child.wait()).await.is_err() {
         let _ = child.kill().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_templates_that_die_at_once_are_waited_for() {
+        let mut back_off = BackOff::default();
+        let waits = [10, 10, 10, 10, 5000, 5000].map(|lived| {
+            back_off.note_life(Duration::from_millis(lived));
+            back_off.next().as_millis()
+        });
+        assert_eq!(waits, [0, 50, 100, 200, 0, 0]);
     }
 }
