@@ -1,5 +1,7 @@
 //! A tool that is a program: one process for each call, JSON in and JSON out.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
@@ -15,7 +17,7 @@ use crate::tools::timeout::within;
 use crate::tools::undelivered;
 
 pub struct Command {
-    program: Program,
+    program: Arc<Program>,
     bounds: Bounds,
     slots: Semaphore,
 }
@@ -23,7 +25,7 @@ pub struct Command {
 pub fn declare(name: &str, declared: &CommandTool, config: &Config) -> Result<(ToolSpec, Command)> {
     let folder = start_folder(config, &declared.working_directory);
     let command = Command {
-        program: Program::new(&declared.argv, &declared.env, folder)?,
+        program: Program::new(&declared.argv, &declared.env, folder)?.into(),
         bounds: Bounds::new(declared.timeout_seconds, declared.output_bytes),
         slots: Semaphore::new(declared.concurrent_calls),
     };
@@ -46,8 +48,9 @@ impl Command {
     }
 
     async fn run(&self, arguments: Json, identity: &Identity) -> Result<Json, String> {
+        let (program, told) = (self.program.clone(), identity.variables());
         let (mut process, Pipes { mut stdin, stdout, stderr }) =
-            self.program.spawn(identity.variables())?;
+            offload::on_lasting_thread(move || program.spawn(told)).await?;
         let feed = async move {
             // A program that needs no arguments may exit without reading them.
             let mut line = bytes::Buf::chain(arguments.as_str().as_bytes(), &b"\n"[..]);
