@@ -24,11 +24,23 @@ def signal_all(processes, number):
             pass
 
 
+def at_rest(runner):
+    """Its descendants, if none is at work."""
+    try:
+        processes = descendants(runner)
+        stats = [Path(f"/proc/{pid}/stat").read_text() for pid in processes]
+    except OSError:
+        return None
+    is_still = all(stat.rpartition(")")[2].split()[0] in "ST" for stat in stats)
+    return is_still and processes
+
+
 def test_a_stopped_template_is_woken_and_its_sessions_live(site):
     client = site.serve()
     session = client.request("session.open")["session"]
     client.execute("n = 7", session=session)
-    signal_all(descendants(client.process.pid), signal.SIGSTOP)
+    # A spare that is stopped before it has greeted the runner makes its template look hung.
+    signal_all(wait_until(lambda: at_rest(client.process.pid)), signal.SIGSTOP)
     assert [client.execute(f"{n}")["result"] for n in range(12)] == list(range(12))
     assert client.execute("n", session=session)["result"] == 7
     assert "being replaced" not in client.log()
