@@ -73,12 +73,12 @@ class Endpoint:
 class Replica(Endpoint):
     """Accepts each of TOKENS, from a file of that name in `folder`."""
 
-    def __init__(self, codeward, folder, config="", env=None):
+    def __init__(self, codeward, folder, config="", env=None, flags=()):
         self.folder = folder
         for name, token in TOKENS.items():
             (folder / name).write_text(token)
         self.configure(config)
-        command = [codeward.path, "mcp", "--config", folder / "codeward.toml"]
+        command = [codeward.path, "mcp", "--config", folder / "codeward.toml", *flags]
         with open(folder / "log", "w") as log:
             self.process = subprocess.Popen(
                 [*command, "--http", "127.0.0.1:0"], env={**codeward.env, **(env or {})}, stderr=log

@@ -27,8 +27,8 @@ def replica(codeward, tmp_path_factory):
     """Starts `codeward mcp --http` on configuration text."""
     started = []
 
-    def start(config="", env=None):
-        started.append(Replica(codeward, tmp_path_factory.mktemp("replica"), config, env))
+    def start(config="", env=None, flags=()):
+        started.append(Replica(codeward, tmp_path_factory.mktemp("replica"), config, env, flags))
         return started[-1]
 
     yield start

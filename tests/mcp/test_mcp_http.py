@@ -240,3 +240,14 @@ def test_sigterm_drains(replica, ledger):
     assert json.load(held.getresponse())["result"]["structuredContent"]["status"] == "ok"
     assert server.process.wait(timeout=20) == 0
     idle.close()
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_a_server_that_stops_leaves_no_temporary_folder(replica, tmp_path, threads):
+    for _ in range(4):
+        server = replica(
+            'isolation = "landlock"', {"TMPDIR": str(tmp_path)}, ["--threads", threads]
+        )
+        assert list(tmp_path.glob("*/*"))
+        server.process.terminate()
+        assert (server.process.wait(), list(tmp_path.glob("*/*"))) == (0, [])

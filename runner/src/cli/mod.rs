@@ -110,8 +110,9 @@ fn block_on_threads<T>(
         .enable_all()
         .build()?;
     let done = runtime.block_on(work);
-    // A read of standard input may still be blocking a thread.
-    runtime.shutdown_background();
+    // Its threads must drop their tasks, which hold temporary folders. A lone one has done so, and
+    // may have left another blocked in a read of standard input.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(if threads > 1 { 2 } else { 0 }));
     done
 }
 
