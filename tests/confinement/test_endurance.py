@@ -55,7 +55,7 @@ def test_a_hung_template_is_replaced(site):
     template = descendants(client.process.pid)[site.host.tier == "namespaces"]
     os.kill(template, signal.SIGUSR1)
     assert [client.execute(f"{n}")["result"] for n in range(12)] == list(range(12))
-    assert "being replaced: it does not answer" in client.log()
+    assert wait_until(lambda: "being replaced: it does not answer" in client.log())
     wait_until(lambda: not Path(f"/proc/{template}/fd/0").exists())
 
 

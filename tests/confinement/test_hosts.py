@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hosts import HOSTS, WITHOUT_LANDLOCK, Host
+from serve_client import wait_until
 
 
 def run(site, *args, config=""):
@@ -39,7 +40,7 @@ def test_kernel_does_without_namespaces_and_says_why(site_on, call):
     assert client.execute("import os; os.listdir('../input')")["result"] == []
     assert client.execute("import os; os.listdir('/')")["error"]["type"] == "PermissionError"
     client.close()
-    assert "Operation not permitted" in client.log()
+    assert wait_until(lambda: "Operation not permitted" in client.log())
     assert "Operation not permitted" in run(site, "doctor").stdout
 
 

@@ -35,7 +35,7 @@ def test_warm_work_is_the_same(serve, name):
     code = PROGRAMS[name]
     cold = work(client, code)
     wait_until(lambda: "warm template" in client.log(), 110)
-    assert "a warm template has started" in client.log(), client.log()
+    assert wait_until(lambda: "a warm template has started" in client.log())
     assert work(client, code) == cold
     imports = "\n".join(it for it in code.splitlines() if it.startswith(("import ", "from ")))
     first, second = (client.execute(imports + GENERATORS)["result"] for _ in range(2))

@@ -129,7 +129,7 @@ def test_an_outage_of_the_issuer_stops_only_keys_that_are_not_known(replica, iss
     issuer.is_down = True
     server = replica(issuer.config)
     assert (status(server, issuer.token()), status(server, "alice")) == (503, 200)
-    assert "keys cannot be read" in server.log()
+    assert wait_until(lambda: "keys cannot be read" in server.log())
     issuer.is_down = False
     assert status(server, issuer.token()) == 200
     issuer.is_down = True

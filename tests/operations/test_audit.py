@@ -196,7 +196,7 @@ def test_a_locked_log_holds_up_nothing_that_does_not_need_it(audited):
     client = audited()
     with open(client.audit) as log:
         fcntl.flock(log, fcntl.LOCK_EX)
-        run = client.start("execute", code="print(1)", stream=True)
+        run = client.start("execute", code="print(end='.')", stream=True)
         assert client.receive()["method"] == "output"
         time.sleep(0.2)
         check = client.start("check", code="1")

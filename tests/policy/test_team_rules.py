@@ -123,7 +123,9 @@ def test_a_tool_name_that_matches_nothing_is_reported(codeward, start, tmp_path)
     client = start(
         "[policies.approval]\nsettings = { deny = ['wier_*'] }\n" + rule('tool == "pay"')
     )
-    assert "wier_*" in client.log() and "matches no configured tool" in client.log()
+    assert wait_until(
+        lambda: "wier_*" in client.log() and "matches no configured tool" in client.log()
+    )
     check = ["check", "-c", "1", "--config", tmp_path / "codeward.toml"]
     warned = codeward(*check, "--tool", "pay", "--tool", "wire_out").stderr
     assert '"wier_*"' in warned and '"pay"' not in warned

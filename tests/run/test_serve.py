@@ -102,7 +102,7 @@ def test_a_dead_template_is_replaced(serve, tier):
         assert client.wait(run)["error"]["type"] == "WorkerCrash"
         wait_until(lambda: client.execute("1").get("result") == 1)
         assert client.execute("x", session=session)["session_lost"]
-    assert "the template died" in client.log()
+    assert wait_until(lambda: "the template died" in client.log())
 
 
 def test_a_session_keeps_its_state_through_errors_and_denials(serve):

@@ -163,7 +163,7 @@ def test_a_password_is_shown_nowhere(shop, codeward, postgres, tmp_path, given_b
     config.write_text(config.read_text().replace("shop", "other", 1))
     wait_until(lambda: "store.url" in one.client.log())
     one.client.close()
-    assert is_right or "password authentication failed" in one.client.log()
+    assert wait_until(lambda: is_right or "password authentication failed" in one.client.log())
     shown = [str(outcome), one.client.log(), (tmp_path / "audit.jsonl").read_text(), doctor.stdout]
     assert all(shown) and not any(postgres.password in text for text in [*shown, doctor.stderr])
 
