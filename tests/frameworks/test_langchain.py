@@ -137,14 +137,20 @@ def test_a_wrong_answer_can_be_given_again(agent, ann):
 def test_a_node_that_runs_again_repeats_none_of_its_calls(agent, ann, monkeypatch):
     monkeypatch.setattr(agent, "graph", OneNode([agent.adapter.tool]))
     notes = [f"await note(text='{number}')" for number in range(8)]
-    turn = agent.say(
-        ann, [*notes[:4], "await refund(amount=1); await refund(amount=2)", *notes[4:]]
-    )
-    while turn.questions:
-        turn = agent.answer(ann, turn.saved, True)
-    ran = [text for text in turn.told if "Nothing was run" not in text]
-    assert len(turn.told) == 9 and len(set(MADE)) == len(MADE) == len(ran) + 1 > 2
-    assert [it for it in MADE if "refund" in it] == ["refund 1", "refund 2"]
+    calls = [*notes[:4], "await refund(amount=1); await refund(amount=2)", *notes[4:]]
+    # The calls start in any order, and only a note that comes before the pause could be repeated.
+    for attempt in range(20):
+        user = type(ann)(name=ann.name, conversation=f"{ann.conversation}-{attempt}")
+        MADE.clear()
+        turn = agent.say(user, calls)
+        while turn.questions:
+            turn = agent.answer(user, turn.saved, True)
+        ran = [text for text in turn.told if "Nothing was run" not in text]
+        assert len(turn.told) == 9 and len(set(MADE)) == len(MADE) == len(ran) + 1
+        assert [it for it in MADE if "refund" in it] == ["refund 1", "refund 2"]
+        if len(MADE) > 2:
+            break
+    assert len(MADE) > 2
 
 
 def test_without_a_checkpointer_the_answer_is_no(started, ann):
